@@ -4,11 +4,13 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from spark_rec.environment import conceal
+
 HIDDEN = "***"
 
 _SECRET_NAME = (
     r"secret|passw(?:or)?d|passphrase|token|credential|signature|authorization"
-    r"|(?:access|account|api|private|encryption)[._-]?key|(?<![a-z])(?:pwd|sas|sig)(?![a-z])"
+    r"|(?:access|account|api|private|encryption)[._-]?key|(?<![a-z])(?:pass|pwd|sas|sig)(?![a-z])"
 )
 _SECRET_KEY = re.compile(_SECRET_NAME, re.IGNORECASE)
 
@@ -21,7 +23,12 @@ _SECRETS_IN_TEXT = [
         # https://token@host. In other schemes, such as abfss, that place names a container.
         r"(https?://)[^\s/:@]+(?=@)",
         r"(jdbc:oracle:\w+:[^\s/@]+/)\S+(?=@)",
-        # name=secret in a query, a JDBC URL or a command line, but not in a partition folder's name
+        r"(authorization\W{1,4}(?:basic|bearer) )[\w.~+/=-]+",
+        # "name": "secret", in JSON or in Python's form of a dict
+        rf"""(["'](?=[\w.-]*?(?:{_SECRET_NAME}))[\w.-]+["']: ?(["']))(?:\\.|(?!\2).)*""",
+        # In a query only `&` ends a value, where other JDBC URLs end it at `;`.
+        rf"([?&](?=[\w.-]*?(?:{_SECRET_NAME}))[\w.-]+=)[^\s&]+",
+        # name=secret in a JDBC URL or a command line, but not in a partition folder's name
         rf"((?<![\w./-])(?=[\w.-]*?(?:{_SECRET_NAME}))[\w.-]+=)"
         r"""(?:\{(?:[^}]|\}\})*\}|"[^"]*"|'[^']*'|[^\s&;]+)""",
     )
@@ -29,12 +36,16 @@ _SECRETS_IN_TEXT = [
 
 
 def redact(value: Any) -> Any:
-    """A copy of text, or of nested dicts and lists, with every secret replaced by `***`."""
+    """A copy of text, or of nested dicts and lists, with each secret replaced by `***` or its `${NAME}`."""
     if isinstance(value, Mapping):
         return {key: HIDDEN if _SECRET_KEY.search(str(key)) else redact(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
         return [redact(each) for each in value]
-    if isinstance(value, str):
-        for pattern in _SECRETS_IN_TEXT:
-            value = pattern.sub(rf"\1{HIDDEN}", value)
-    return value
+    return mask(conceal(value)) if isinstance(value, str) else value
+
+
+def mask(text: str) -> str:
+    """The text without what its own form shows to be a secret, such as the password in a URL."""
+    for pattern in _SECRETS_IN_TEXT:
+        text = pattern.sub(rf"\1{HIDDEN}", text)
+    return text
