@@ -1,64 +1,146 @@
-"""A trained model against held-out blocks. Only a few sums leave each block."""
+"""A trained model against held-out blocks. Only a few sums and histograms leave each block."""
 
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from spark_rec.data.feedback import Feedback
 from spark_rec.engine.blocks import Block
-from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.dataflow import Blocked, added, each
+from spark_rec.engine.routing import sum_by_id
+from spark_rec.engine.splits import first_of_pair
+from spark_rec.engine.tables import Table
+from spark_rec.kernels.sparse import tally
 from spark_rec.models.dataset import only_likes
+from spark_rec.recommend import judging
 from spark_rec.recommend.lists import Lists
-from spark_rec.recommend.metrics import Metric
+from spark_rec.recommend.metrics import EXPOSURE, RANKING, Metric
 from spark_rec.recommend.scorer import Scores
 
 if TYPE_CHECKING:
     from spark_rec.models.trained import Trained
 
+HISTORY_SIZES = {"0": 0, "1-4": 1, "5-19": 5, "20-49": 20, "50-199": 50, "200+": 200}
+"""The groups of users that every metric is also measured in, with the shortest history of each."""
+_ROWS = 1 + len(HISTORY_SIZES)
+
+
+@dataclass(frozen=True)
+class Measured:
+    sums: dict[Metric, np.ndarray]
+    """A row of (total, weight) for all users, then one for each history size. Those of folds add up."""
+    terms: Blocked[Table]
+    """The same for each test user, in a column named after each metric that is a mean over users."""
+    lists: Blocked[Lists] | None
+
 
 def measure(
     trained: "Trained", seen: Blocked[Block], test: Blocked[Block], metrics: list[Metric]
 ) -> dict[str, float]:
-    """Errors pool all test rows. Lists rank the whole unseen catalog for each user with a test like."""
-    values: dict[Metric, float] = {}
-    for group, sums in (
-        ([m for m in metrics if not m.k], _error_sums),
-        ([m for m in metrics if m.k], _ranking_sums),
-    ):
-        if group:
-            *totals, count = sums(trained, seen, test, group).total()
-            values |= {
-                metric: metric.of_mean(total / count) for metric, total in zip(group, totals, strict=True)
-            }
-    return {str(metric): float(values[metric]) for metric in metrics}
+    """Errors pool all test rows, each scored in its context if `test` has contexts.
+
+    Lists rank the whole unseen catalog for each user with a test like, in any context.
+    """
+    sums = measure_in_detail(trained, seen, test, metrics).sums
+    return {str(metric): metric.of_sums(*sums[metric][0]) for metric in metrics}
 
 
-def _error_sums(
-    trained: "Trained", seen: Blocked[Block], test: Blocked[Block], metrics: list[Metric]
-) -> Blocked[np.ndarray]:
-    def sums(block: Block, scores: Scores) -> np.ndarray:
-        errors = block.matrix.data - scores[0]
-        return np.array([*(metric.error_sum(errors) for metric in metrics), len(errors)])
+def measure_in_detail(
+    trained: "Trained", seen: Blocked[Block], test: Blocked[Block], metrics: Sequence[Metric]
+) -> Measured:
+    def named(*names: str) -> list[Metric]:
+        return [metric for metric in metrics if metric.name in names]
 
+    parts, lists, exposures = [], None, {}
+    if of_ratings := [metric for metric in metrics if metric.of_ratings]:
+        parts.append(each(_errors, test, _predictions(trained, test), of_ratings))
+    if len(of_ratings) < len(metrics):
+        relevant, lister = each(liked_pairs, test, trained.feedback), trained.lister()
+        excluded = each(lambda history, block: history.rows(block.ids), seen, relevant)
+        if size := max(metric.k for metric in metrics):
+            lists = lister.lists(excluded, lister.catalog, size)
+            parts.append(each(judging.accuracy, relevant, lists, named(*RANKING)))
+            if varied := named("novelty", "diversity"):
+                parts.append(judging.variety(seen, lists, varied))
+            for k in {metric.k for metric in named(*EXPOSURE)}:
+                listed = sum_by_id(each(_times_listed, lists, excluded, k))
+                exposures[k] = each(_histogram, listed, trained.items)
+        if named("auc"):
+            parts.append(judging.auc(lister, excluded, relevant, test))
+
+    terms = each(_side_by_side, test, *parts)
+    grouped, *counted = test.engine.collect(each(_by_history, terms, seen), *exposures.values())
+    histograms, sums = dict(zip(exposures, map(added, counted), strict=True)), {}
+    for metric in metrics:
+        if metric.name in EXPOSURE:
+            sums[metric] = _exposure(metric, histograms[metric.k])
+        else:
+            sums[metric] = added(part[str(metric)] for part in grouped)
+    return Measured(sums, terms, lists)
+
+
+def liked_pairs(test: Block, feedback: Feedback) -> Block:
+    """One entry for each pair that is a like in some context, for the users who have one."""
+    likes = only_likes(test, feedback)
+    return likes.where(first_of_pair(likes)).trimmed()
+
+
+def history_groups(seen: Block) -> np.ndarray:
+    """The place of each row's size among `HISTORY_SIZES`."""
+    return np.searchsorted(list(HISTORY_SIZES.values()), seen.matrix.sizes, side="right") - 1
+
+
+def _predictions(trained: "Trained", test: Blocked[Block]) -> Blocked[Scores]:
     users = each(lambda block: block.ids.take(block.matrix.entry_rows()), test)
     items = each(lambda block: block.column_ids.take(block.matrix.indices), test)
-    return each(sums, test, trained.predictor().scores(users, items))
+    return trained.predictor().scores(users, items)
 
 
-def _ranking_sums(
-    trained: "Trained", seen: Blocked[Block], test: Blocked[Block], metrics: list[Metric]
-) -> Blocked[np.ndarray]:
-    def sums(block: Block, lists: Lists) -> np.ndarray:
-        hits = _hits(block, lists)
-        return np.array([*(metric.ranking_sum(hits, block.matrix.sizes) for metric in metrics), len(hits)])
-
-    relevant = each(Block.trimmed, each(only_likes, test, trained.feedback))
-    excluded = each(lambda history, block: history.rows(block.ids), seen, relevant)
-    lister = trained.lister()
-    return each(sums, relevant, lister.lists(excluded, lister.catalog, max(metric.k for metric in metrics)))
+def _errors(test: Block, scores: Scores, metrics: list[Metric]) -> Table:
+    matrix, errors = test.matrix, np.abs(test.matrix.data - scores[0])
+    return Table(
+        test.ids, {str(m): judging.terms(matrix.row_sums(errors**m.power), matrix.sizes) for m in metrics}
+    )
 
 
-def _hits(relevant: Block, lists: Lists) -> np.ndarray:
-    ranked = lists.ranked
-    liked, stride = relevant.against(ranked.candidates), np.int64(len(ranked.candidates) + 1)
-    cells = np.arange(len(ranked.ids))[:, None] * stride + ranked.indices
-    return np.isin(cells, liked.entry_rows() * stride + liked.indices)
+def _side_by_side(test: Block, *parts: Table) -> Table:
+    return Table(
+        test.ids, {name: terms for part in parts for name, terms in part.lookup(test.ids).columns.items()}
+    )
+
+
+def _by_history(terms: Table, seen: Block) -> dict[str, np.ndarray]:
+    rows, sums = 1 + history_groups(seen.rows(terms.ids)), {}
+    for name, column in terms.columns.items():
+        sums[name] = np.column_stack([np.bincount(rows, part, _ROWS) for part in column.T]).astype(float)
+        sums[name][0] = column.sum(axis=0)
+    return sums
+
+
+def _times_listed(lists: Lists, seen: Block, k: int) -> Table:
+    """How many lists hold each item: of all users, then of those of each history size."""
+    top, items = lists.ranked.indices[:, :k], lists.ranked.candidates
+    cells = top * np.int64(_ROWS) + 1 + history_groups(seen)[:, None]
+    times = tally(cells[top >= 0], len(items) * _ROWS).reshape(len(items), _ROWS)
+    times[:, 0] = times.sum(axis=1)
+    return Table(items, {"times": times})
+
+
+def _histogram(listed: Table, catalog: Table) -> Counter[tuple[int, int]]:
+    """{(group, times listed): items}"""
+    histogram: Counter[tuple[int, int]] = Counter()
+    for row, column in enumerate(listed.lookup(catalog.ids)["times"].T):
+        for times, items in zip(*np.unique(column, return_counts=True), strict=True):
+            histogram[row, int(times)] = int(items)
+    return histogram
+
+
+def _exposure(metric: Metric, histogram: Counter[tuple[int, int]]) -> np.ndarray:
+    sums = np.zeros((_ROWS, 2))
+    for row in {row for row, times in histogram if times}:
+        own = {times: items for (group, times), items in histogram.items() if group == row}
+        sums[row] = EXPOSURE[metric.name](own), 1
+    return sums

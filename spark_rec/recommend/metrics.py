@@ -1,6 +1,6 @@
-"""The metrics, each as a value for every test row or every test user."""
+"""The metrics by name, and the formulas of those that a few sums or a histogram give."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +22,17 @@ def _average_precision(hits: np.ndarray, relevant: np.ndarray, k: int) -> np.nda
     return (hits * hits.cumsum(axis=1) / _positions(hits)).sum(axis=1) / np.minimum(relevant, k)
 
 
+def _coverage(items: Mapping[int, int]) -> float:
+    return 1 - items.get(0, 0) / sum(items.values())
+
+
+def _gini(items: Mapping[int, int]) -> float:
+    """One minus twice the area under the Lorenz curve."""
+    times, counts = np.array(sorted(items.items()), float).T
+    shares = times * counts / (times @ counts)
+    return float(1 - counts @ (2 * shares.cumsum() - shares) / counts.sum())
+
+
 # Each takes a users x positions array of hits, cut at k, and each user's number of relevant items.
 RANKING: dict[str, Callable[[np.ndarray, np.ndarray, int], np.ndarray]] = {
     "precision": lambda hits, relevant, k: hits.sum(axis=1) / k,
@@ -31,8 +42,14 @@ RANKING: dict[str, Callable[[np.ndarray, np.ndarray, int], np.ndarray]] = {
     "mrr": lambda hits, relevant, k: (hits / _positions(hits)).max(axis=1, initial=0),
     "hit_rate": lambda hits, relevant, k: hits.sum(axis=1) > 0,
 }
+# Each takes a histogram of the catalog: how many items are in exactly so many lists.
+EXPOSURE: dict[str, Callable[[Mapping[int, int]], float]] = {"coverage": _coverage, "gini": _gini}
 # Each is the root of the mean of this power of the errors' sizes.
 RATING = {"rmse": 2, "mae": 1}
+
+USUAL = (*RATING, *RANKING, "novelty", "diversity", *EXPOSURE)
+"""All but `auc`, which sorts the whole catalog for each user."""
+_NAMES = (*USUAL, "auc")
 _CUTOFF, _LONGEST = 10, 10_000
 
 
@@ -40,7 +57,7 @@ _CUTOFF, _LONGEST = 10, 10_000
 class Metric:
     name: str
     k: int = 0
-    """The length of the lists, or 0 for a metric of ratings."""
+    """The length of the lists, or 0 for a metric with no cutoff."""
 
     def __str__(self) -> str:
         return f"{self.name}@{self.k}" if self.k else self.name
@@ -48,21 +65,34 @@ class Metric:
     @classmethod
     def parse(cls, text: str) -> "Metric":
         name, at, k = text.strip().lower().replace("-", "_").partition("@")
-        if name not in RANKING | RATING:
-            raise ConfigError(f"There is no metric {name!r}. {nearest(name, RANKING | RATING)}")
-        if name in RATING:
+        if name not in _NAMES:
+            raise ConfigError(f"There is no metric {name!r}. {nearest(name, _NAMES)}")
+        if name in RATING or name == "auc":
             if at:
-                raise ConfigError(f"{name} covers all test ratings and takes no cutoff. Write {name}.")
+                whole = "all test ratings" if name in RATING else "the whole catalog"
+                raise ConfigError(f"{name} covers {whole} and takes no cutoff. Write {name}.")
             return cls(name)
-        if at and not (k.isdecimal() and 1 <= int(k) <= _LONGEST):
-            raise ConfigError(f"The cutoff in {text!r} must be from 1 to {_LONGEST:,}, as in {name}@10.")
+        least = 2 if name == "diversity" else 1
+        if at and not (k.isdecimal() and least <= int(k) <= _LONGEST):
+            raise ConfigError(
+                f"The cutoff in {text!r} must be from {least} to {_LONGEST:,}, as in {name}@10."
+            )
         return cls(name, int(k or _CUTOFF))
 
-    def ranking_sum(self, hits: np.ndarray, relevant: np.ndarray) -> float:
-        return float(RANKING[self.name](hits[:, : self.k], relevant, self.k).sum())
+    @property
+    def of_ratings(self) -> bool:
+        """Whether it measures predicted ratings. The others measure lists."""
+        return self.name in RATING
 
-    def error_sum(self, errors: np.ndarray) -> float:
-        return float((np.abs(errors) ** RATING[self.name]).sum())
+    @property
+    def lower_is_better(self) -> bool:
+        return self.of_ratings or self.name == "gini"
 
-    def of_mean(self, mean: float) -> float:
-        return mean if self.k else mean ** (1 / RATING[self.name])
+    @property
+    def power(self) -> int:
+        """The metric is this root of a mean."""
+        return RATING.get(self.name, 1)
+
+    def of_sums(self, total: float, weight: float) -> float:
+        """NaN if nothing was measured."""
+        return float((total / weight) ** (1 / self.power)) if weight else np.nan
