@@ -19,7 +19,7 @@ from spark_rec.engine.tables import Table
 from spark_rec.kernels.sparse import Csr
 
 # What a task holds of a tile at its peak: the cells, the pieces, the stacked matrix and a kernel's copy.
-_BYTES_PER_INDEX, _BYTES_PER_VALUE, _BYTES_PER_CANDIDATE = 24, 32, 160
+_BYTES_PER_INDEX, _BYTES_PER_VALUE, _BYTES_PER_CANDIDATE, _BYTES_PER_FACTOR = 24, 32, 160, 20
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,8 @@ def _measure(candidates: Table, *blocks: Block) -> np.ndarray:
         len(block.matrix.indices) * (_BYTES_PER_INDEX + _BYTES_PER_VALUE * (block.matrix.values is not None))
         for block in blocks
     )
-    return np.array([entries + _BYTES_PER_CANDIDATE * len(candidates), len(candidates)])
+    per_candidate = _BYTES_PER_CANDIDATE + _BYTES_PER_FACTOR * sum(candidates.widths.values())
+    return np.array([entries + per_candidate * len(candidates), len(candidates)])
 
 
 def _cut(number: int, tiles: int, candidates: Table, *blocks: Block) -> tuple[Table, tuple[Block, ...]]:

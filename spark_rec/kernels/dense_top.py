@@ -5,6 +5,8 @@ skips every panel that cannot reach their Nth best so far. A score is summed in 
 the same whichever other users and items are scored beside it.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from spark_rec.kernels.compile import inlined, kernel
@@ -12,10 +14,10 @@ from spark_rec.kernels.lanes import LANES, fma, load, reaches, splat, store
 from spark_rec.kernels.selection import beats, empty_heaps, holds, replace_worst, sort_heaps
 from spark_rec.kernels.sparse import Csr
 
-_TILE = 2 * LANES  # items scored at once, for four users at once: eight accumulators
-_PANEL = 4 * _TILE  # items that share a bound
+TILE = 2 * LANES  # items scored at once, for four users at once: eight accumulators
+PANEL = 4 * TILE  # items that share a bound
 _BATCH = 128  # users that pass over a panel while it is in the cache
-_SLACK = 1e-4  # covers float32 rounding, so that the bound never hides a winner
+SLACK = 1e-4  # covers float32 rounding, so that the bound never hides a winner
 
 
 def dense_top(
@@ -25,26 +27,39 @@ def dense_top(
     scores, indices = empty_heaps(len(users), min(size, len(items)))
     if scores.size == 0:
         return scores, indices
-    reach, norms = _norms(users) * (1 + _SLACK), _norms(items)
+    _scan(*panels(users, items, bias), excluded.indptr, excluded.indices, scores, indices)
+    sort_heaps(scores, indices)
+    return scores, indices
+
+
+class Panels(NamedTuple):
+    """The vectors as a scan reads them. A slot is an item's place in the order of visits."""
+
+    users: np.ndarray
+    reach: np.ndarray
+    tiles: np.ndarray
+    bias: np.ndarray
+    order: np.ndarray
+    """The item in each slot."""
+    panel_norm: np.ndarray
+    panel_bias: np.ndarray
+
+
+def panels(users: np.ndarray, items: np.ndarray, bias: np.ndarray) -> Panels:
+    reach, norms = _norms(users) * (1 + SLACK), _norms(items)
     order = np.argsort(-(np.median(reach) * norms + bias), kind="stable").astype(np.int32)
-    slots = np.pad(order, (0, -len(order) % _PANEL), mode="edge")
-    tiles = items[slots].reshape(len(slots) // _TILE, _TILE, items.shape[1]).transpose(0, 2, 1)
-    ceiling = bias + _SLACK * np.abs(bias)
-    _scan(
+    slots = np.pad(order, (0, -len(order) % PANEL), mode="edge")
+    tiles = items[slots].reshape(len(slots) // TILE, TILE, items.shape[1]).transpose(0, 2, 1)
+    ceiling = bias + SLACK * np.abs(bias)
+    return Panels(
         np.ascontiguousarray(users, np.float32),
         reach,
         np.ascontiguousarray(tiles, np.float32),
         bias[slots].astype(np.float32),
         order,
-        norms[slots].reshape(-1, _PANEL).max(axis=1),
-        ceiling[slots].reshape(-1, _PANEL).max(axis=1).astype(np.float64),
-        excluded.indptr,
-        excluded.indices,
-        scores,
-        indices,
+        norms[slots].reshape(-1, PANEL).max(axis=1),
+        ceiling[slots].reshape(-1, PANEL).max(axis=1).astype(np.float64),
     )
-    sort_heaps(scores, indices)
-    return scores, indices
 
 
 def _norms(vectors: np.ndarray) -> np.ndarray:
@@ -65,7 +80,7 @@ def _scan(
     scores: np.ndarray,
     indices: np.ndarray,
 ) -> None:
-    active, found = np.zeros(_BATCH + 4, np.int64), np.zeros(4 * _TILE, np.float32)
+    active, found = np.zeros(_BATCH + 4, np.int64), np.zeros(4 * TILE, np.float32)
     for first in range(0, len(users), _BATCH):
         for panel in range(len(panel_norm)):
             count = 0
@@ -73,14 +88,14 @@ def _scan(
                 active[count] = user
                 count += reach[user] * panel_norm[panel] + panel_bias[panel] >= scores[user, 0]
             for four in range(0, count, 4):
-                for start in range(panel * _PANEL, (panel + 1) * _PANEL, _TILE):
-                    _score_tile(users, active, four, tiles, bias, start, found)
+                for start in range(panel * PANEL, (panel + 1) * PANEL, TILE):
+                    score_tile(users, active, four, tiles, bias, start, found)
                     for slot in range(min(4, count - four)):
-                        user, at = active[four + slot], slot * _TILE
+                        user, at = active[four + slot], slot * TILE
                         worst = splat(scores[user, 0])
                         if not (reaches(load(found, at), worst) or reaches(load(found, at + LANES), worst)):
                             continue
-                        for lane in range(min(_TILE, len(order) - start)):
+                        for lane in range(min(TILE, len(order) - start)):
                             score, item = found[at + lane], order[start + lane]
                             if beats(score, item, scores[user, 0], indices[user, 0]) and not holds(
                                 excluded, indptr[user], indptr[user + 1], item
@@ -89,7 +104,7 @@ def _scan(
 
 
 @inlined
-def _score_tile(
+def score_tile(
     users: np.ndarray,
     active: np.ndarray,
     four: int,
@@ -108,7 +123,7 @@ def _score_tile(
     a0 = b0 = c0 = d0 = load(bias, start)
     a1 = b1 = c1 = d1 = load(bias, start + LANES)
     for f in range(rank):
-        at = start * rank + f * _TILE
+        at = start * rank + f * TILE
         low, high = load(tiles, at), load(tiles, at + LANES)
         x = splat(users[a, f])
         a0, a1 = fma(x, low, a0), fma(x, high, a1)

@@ -23,7 +23,7 @@ def sparse_top(left: Csr, right: Csr, excluded: Csr, size: int) -> tuple[np.ndar
     scores, indices = empty_heaps(len(left), min(size, right.width))
     if scores.size:
         sums = np.zeros(right.width + -right.width % LANES, np.float32)
-        _top(_arrays(left), _arrays(right), excluded.indptr, excluded.indices, sums, scores, indices)
+        _top(arrays_of(left), arrays_of(right), excluded.indptr, excluded.indices, sums, scores, indices)
         sort_heaps(scores, indices)
     return scores, indices
 
@@ -32,20 +32,20 @@ def product_cells(left: Csr, right: Csr, cells: Csr, terms: int) -> tuple[np.nda
     """The distinct `cells` of the product, and for each the left entries behind its largest `terms`."""
     sums = np.zeros(len(cells.indices), np.float32)
     scores, entries = empty_heaps(len(sums), terms)
-    _cells(_arrays(left), _arrays(right), right.width, cells.indptr, cells.indices, sums, scores, entries)
+    _cells(arrays_of(left), arrays_of(right), right.width, cells.indptr, cells.indices, sums, scores, entries)
     sort_heaps(scores, entries)
     return sums, entries
 
 
 def product_rows(left: Csr, right: Csr) -> np.ndarray:
     """The product as a dense array, for a few rows at a time."""
-    rows, factors = np.zeros((len(left), right.width), np.float32), (_arrays(left), _arrays(right))
+    rows, factors = np.zeros((len(left), right.width), np.float32), (arrays_of(left), arrays_of(right))
     for row, sums in enumerate(rows):
-        _add_row(*factors, row, sums)
+        add_row(*factors, row, sums)
     return rows
 
 
-def _arrays(matrix: Csr) -> Arrays:
+def arrays_of(matrix: Csr) -> Arrays:
     """Unsigned indices spare the inner loops a test for a negative one."""
     values = np.empty(0, np.float32) if matrix.values is None else matrix.values
     return matrix.indptr, matrix.indices.view(np.uint32), values
@@ -57,7 +57,7 @@ def _value(values: np.ndarray, at: int) -> Any:
 
 
 @kernel
-def _add_row(left: Arrays, right: Arrays, row: int, sums: np.ndarray) -> int:
+def add_row(left: Arrays, right: Arrays, row: int, sums: np.ndarray) -> int:
     """Returns the number of terms."""
     (indptr, middles, weights), (starts, columns, values), work = left, right, 0
     for entry in range(indptr[row], indptr[row + 1]):
@@ -84,7 +84,7 @@ def _top(
 ) -> None:
     (indptr, middles, _), (starts, columns, _) = left, right
     for row in range(len(scores)):
-        work, worst = _add_row(left, right, row, sums), _TINY
+        work, worst = add_row(left, right, row, sums), _TINY
         for at in range(bounds[row], bounds[row + 1]):
             sums[excluded[at]] = 0
         if work * LANES > len(sums):

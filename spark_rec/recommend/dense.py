@@ -44,7 +44,7 @@ class Dense:
             del catalog, ranked
             if tile + 1 < tiles:
                 engine.checkpoint()
-        return each(_add_user_terms, best, self.users, self.mean)
+        return each(with_user_terms, best, self.users, self.mean)
 
     def score(self, users: Blocked[pa.Array], items: Blocked[pa.Array]) -> Blocked[Scores]:
         return each(_score, self.users, lookup(items, self.items), users, items, self.mean)
@@ -73,7 +73,7 @@ class Dense:
 
 
 def _directions(table: Table) -> Table:
-    factors = _factors(table)
+    factors = factors_of(table)
     return Table(table.ids, {"factors": unit_rows(factors)}).where(np.count_nonzero(factors, axis=1) > 0)
 
 
@@ -85,11 +85,11 @@ def _explain(likes: Block, directions: Table, users: pa.Array, items: pa.Array, 
     return directions.ids, reasons
 
 
-def _factors(table: Table) -> np.ndarray:
+def factors_of(table: Table) -> np.ndarray:
     return table.columns.get("factors", np.empty((len(table), 0), np.float32))
 
 
-def _bias(table: Table) -> np.ndarray:
+def bias_of(table: Table) -> np.ndarray:
     return table.columns.get("bias", np.zeros(len(table), np.float32))
 
 
@@ -102,29 +102,31 @@ def _rank(users: Table | None, excluded: Block, tile: list[Table], size: int) ->
     users = Table(excluded.ids) if users is None else users
     known = np.flatnonzero(find(excluded.ids, users.ids) >= 0)
     served, items = excluded.rows(excluded.ids.take(known)), Table.concat(tile).sorted()
-    vectors = _factors(users.lookup(served.ids))
-    best = dense_top(vectors, _factors(items), _bias(items), served.against(items.ids), size)
+    vectors = factors_of(users.lookup(served.ids))
+    best = dense_top(vectors, factors_of(items), bias_of(items), served.against(items.ids), size)
     return Ranked(served.ids, items.ids, *best).trimmed().spread(excluded.ids, known)
 
 
-def _add_user_terms(ranked: Ranked, users: Table | None, mean: float) -> Ranked:
+def with_user_terms(ranked: Ranked, users: Table | None, mean: float) -> Ranked:
     """These terms cannot change a user's order, so selection leaves them out."""
-    shift = mean if users is None else mean + _bias(users.select("bias").lookup(ranked.ids))[:, None]
+    shift = mean if users is None else mean + bias_of(users.select("bias").lookup(ranked.ids))[:, None]
     return Ranked(ranked.ids, ranked.candidates, (ranked.scores + shift).astype(np.float32), ranked.indices)
 
 
 def _score(users: Table | None, items: Table, user_ids: pa.Array, item_ids: pa.Array, mean: float) -> Scores:
     item_rows = find(item_ids, items.ids)
-    scores = mean + np.append(_bias(items), 0.0)[item_rows]
+    scores = mean + np.append(bias_of(items), 0.0)[item_rows]
     if users is None:
         return scores, item_rows >= 0
     user_rows = find(user_ids, users.ids)
-    scores += np.append(_bias(users), 0.0)[user_rows]
+    scores += np.append(bias_of(users), 0.0)[user_rows]
     known = (user_rows >= 0) & (item_rows >= 0)
     both = np.flatnonzero(known)
     for first in range(0, len(both), _PAIRS):
         at = both[first : first + _PAIRS]
-        scores[at] += np.einsum("ij,ij->i", _factors(users)[user_rows[at]], _factors(items)[item_rows[at]])
+        scores[at] += np.einsum(
+            "ij,ij->i", factors_of(users)[user_rows[at]], factors_of(items)[item_rows[at]]
+        )
     return scores, known
 
 

@@ -79,7 +79,7 @@ class Sparse:
         return block_join(each(Table, self.items), rights, _cells, _Cells.merge, users, items, terms, *lefts)
 
 
-def _factors(tile: Tile, lefts: list[Block]) -> tuple[Csr, Csr]:
+def as_product(tile: Tile, lefts: list[Block]) -> tuple[Csr, Csr]:
     """The terms as one product: the lefts, which have the same rows, side by side, and the rights stacked."""
     rows: list[Csr] = []
     rights: list[Csr] = []
@@ -96,7 +96,7 @@ def _factors(tile: Tile, lefts: list[Block]) -> tuple[Csr, Csr]:
 
 def _rank(tile: Tile, excluded: Block, size: int, *lefts: Block) -> Ranked:
     items = tile.candidates.ids
-    left, right = _factors(tile, [block.rows(excluded.ids) for block in lefts])
+    left, right = as_product(tile, [block.rows(excluded.ids) for block in lefts])
     return Ranked(excluded.ids, items, *sparse_top(left, right, excluded.against(items), size)).trimmed()
 
 
@@ -115,7 +115,7 @@ class _Cells:
 
 
 def _cells(tile: Tile, users: pa.Array, items: pa.Array, terms: int, *lefts: Block) -> _Cells:
-    left, right = _factors(tile, [block.rows(lefts[0].ids) for block in lefts])
+    left, right = as_product(tile, [block.rows(lefts[0].ids) for block in lefts])
     rows, columns = find(users, lefts[0].ids), find(items, tile.candidates.ids)
     known = (np.append(left.sizes, 0)[rows] > 0) & (columns >= 0)
     stride = np.int64(max(right.width, 1))

@@ -1,0 +1,117 @@
+"""A weighted sum of dense and sparse scorers, ranked exactly.
+
+Dense scorers add up to one of a higher rank, and sparse ones to one with more terms. One kernel ranks the sum
+of the two, so a pair's score does not depend on the filters, the list's length or which side is ranked.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from spark_rec.engine.blocks import Block
+from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.ids import find, merge
+from spark_rec.engine.join import Tile, block_join
+from spark_rec.engine.tables import Table
+from spark_rec.kernels.blend_top import blend_top
+from spark_rec.recommend.dense import Dense, bias_of, factors_of, with_user_terms
+from spark_rec.recommend.ranked import Ranked
+from spark_rec.recommend.scorer import Ranker, Reasons, Role, Scorer, Scores
+from spark_rec.recommend.sparse import Sparse, as_product
+
+Part = tuple[float, Dense | Sparse]
+"""A weight and a scorer. A dense one must have users."""
+
+
+@dataclass(frozen=True)
+class Blend:
+    parts: Sequence[Part]
+
+    def rank(self, excluded: Blocked[Block], eligible: Blocked[pa.Array], size: int) -> Blocked[Ranked]:
+        """With a dense part, that decides which users and items are known."""
+        dense, sparse = self._dense(), self._sparse()
+        if not (dense and sparse):
+            return next(filter(None, (dense, sparse))).rank(excluded, eligible, size)
+        lefts, rights = [term.left for term in sparse.terms], [term.right for term in sparse.terms]
+        candidates = each(lambda items, ids: items.where(find(items.ids, ids) >= 0), dense.items, eligible)
+        best = partial(Ranked.best_with, size=size)
+        ranked = block_join(candidates, rights, _rank, best, dense.users, excluded, size, *lefts)
+        return each(with_user_terms, ranked, dense.users, dense.mean)
+
+    def score(self, users: Blocked[pa.Array], items: Blocked[pa.Array]) -> Blocked[Scores]:
+        sums = [scorer.score(users, items) for scorer in (self._dense(), self._sparse()) if scorer]
+        return weighted_scores([1.0] * len(sums), sums)
+
+    def transposed(self, users: Blocked[Table], count: int) -> Ranker:
+        return Blend([(weight, scorer.transposed(users, count)) for weight, scorer in self.parts])
+
+    def similar(self, role: Role, eligible: Blocked[pa.Array], size: int, count: int) -> Blocked[Ranked]:
+        return self._guide.similar(role, eligible, size, count)
+
+    def explain(
+        self, likes: Blocked[Block], users: Blocked[pa.Array], items: Blocked[pa.Array], size: int
+    ) -> tuple[Role, Blocked[Reasons]]:
+        return self._guide.explain(likes, users, items, size)
+
+    @property
+    def _guide(self) -> Scorer:
+        """The heaviest part, and a dense one first, since it has an answer for any pair."""
+        return max(self.parts, key=lambda part: (isinstance(part[1], Dense), part[0]))[1]
+
+    def _dense(self) -> Dense | None:
+        parts = [(weight, scorer) for weight, scorer in self.parts if isinstance(scorer, Dense)]
+        if not parts:
+            return None
+        weights, scorers = zip(*parts, strict=True)
+        return Dense(
+            each(_side_by_side, weights, weights, *(scorer.users for scorer in scorers)),
+            each(_side_by_side, [1.0] * len(parts), weights, *(scorer.items for scorer in scorers)),
+            max(scorer.catalog_size for scorer in scorers),
+            sum(scorer.width for scorer in scorers),
+            sum(weight * scorer.mean for weight, scorer in parts),
+        )
+
+    def _sparse(self) -> Sparse | None:
+        parts = [(weight, scorer) for weight, scorer in self.parts if isinstance(scorer, Sparse)]
+        if not parts:
+            return None
+        terms = [
+            replace(term, left=each(_times, term.left, weight))
+            for weight, scorer in parts
+            for term in scorer.terms
+        ]
+        return Sparse(tuple(terms), parts[0][1].items)
+
+
+def weighted_scores(weights: Sequence[float], scores: Sequence[Blocked[Scores]]) -> Blocked[Scores]:
+    """The weighted sum for each pair, which is known if any of the scorers knows it."""
+
+    def combine(*parts: Scores) -> Scores:
+        values, known = zip(*parts, strict=True)
+        return np.sum([w * part for w, part in zip(weights, values, strict=True)], 0), np.any(known, axis=0)
+
+    return each(combine, *scores)
+
+
+def _side_by_side(of_factors: Sequence[float], of_biases: Sequence[float], *tables: Table) -> Table:
+    ids = merge([table.ids for table in tables])[0]
+    rows = [table.lookup(ids) for table in tables]
+    factors = [np.float32(weight) * factors_of(own) for weight, own in zip(of_factors, rows, strict=True)]
+    biases = [np.float32(weight) * bias_of(own) for weight, own in zip(of_biases, rows, strict=True)]
+    return Table(ids, {"factors": np.hstack(factors), "bias": np.sum(biases, axis=0)})
+
+
+def _times(block: Block, weight: float) -> Block:
+    return block.with_values(np.float32(weight) * block.matrix.data)
+
+
+def _rank(tile: Tile, users: Table, excluded: Block, size: int, *lefts: Block) -> Ranked:
+    known, items = np.flatnonzero(find(excluded.ids, users.ids) >= 0), tile.candidates
+    served = excluded.rows(excluded.ids.take(known))
+    dense = users.lookup(served.ids)["factors"], items["factors"], items["bias"]
+    sparse = as_product(tile, [block.rows(served.ids) for block in lefts])
+    best = blend_top(*dense, *sparse, served.against(items.ids), size)
+    return Ranked(served.ids, items.ids, *best).trimmed().spread(excluded.ids, known)
