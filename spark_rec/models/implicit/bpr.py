@@ -9,7 +9,8 @@ from Zhang et al., SIGIR 2013, and the adaptive one from Rendle and Freudenthale
 """
 
 import math
-from typing import Literal, Self
+from collections.abc import Callable
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
@@ -18,9 +19,14 @@ from spark_rec.kernels import samplers
 from spark_rec.kernels.pairwise import BIAS, LIKES
 from spark_rec.models.dataset import Dataset
 from spark_rec.models.implicit.pairwise import Pairwise, evidence
+from spark_rec.ranges import Around, Between
 
 # Harder negatives pull harder in each step, and need a larger penalty to balance them.
 _REG = {"uniform": 0.09, "popular": 0.16, "dynamic": 0.13, "adaptive": 0.13}
+
+
+def _by(sampler: str) -> Callable[["BPR"], bool]:
+    return lambda model: model.sampler == sampler
 
 
 class BPR(Pairwise):
@@ -31,11 +37,11 @@ class BPR(Pairwise):
     sampler: Literal["uniform", "popular", "dynamic", "adaptive"] = "uniform"
     """How negatives are drawn: evenly, by popularity, as the highest scoring of a few, or by their rank on
     one of the user's strong factors."""
-    popularity_exponent: float = Field(0.75, ge=0, le=2)
+    popularity_exponent: Annotated[float, Between(0, 1, when=_by("popular"))] = Field(0.75, ge=0, le=2)
     """`popular` draws an item in proportion to this power of its number of likes."""
-    candidates: int = Field(5, ge=1, le=1000)
+    candidates: Annotated[int, Around(4, when=_by("dynamic"))] = Field(5, ge=1, le=1000)
     """`dynamic` keeps the highest scoring of this many uniform negatives."""
-    depth: float = Field(0.1, gt=0, le=10)
+    depth: Annotated[float, Around(5, when=_by("adaptive"))] = Field(0.1, gt=0, le=10)
     """`adaptive` draws ranks with about this mean, as a share of the catalog. Less gives harder negatives."""
 
     def with_defaults(self, data: Dataset) -> Self:

@@ -12,7 +12,7 @@ Yuan et al., "fBGD: Learning Embeddings from Positive Unlabeled Data with BGD", 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field
@@ -30,6 +30,7 @@ from spark_rec.models.dataset import Dataset, only_likes
 from spark_rec.models.implicit.ials import IALS
 from spark_rec.models.trained import Trained
 from spark_rec.models.training import Epoch, Iterative, Origin, random_factors, zeros
+from spark_rec.ranges import Around, Between
 
 _FLOOR = 1e-7  # under Adagrad's root, for a row with no gradient
 
@@ -40,17 +41,17 @@ class FBGD(Iterative):
     name = "fbgd"
     learns = "likes"
 
-    rank: int | None = Field(None, ge=1, le=MAX_RANK)
+    rank: Annotated[int | None, Around(2)] = Field(None, ge=1, le=MAX_RANK)
     """The number of factors. Default: as for `ials`."""
     iterations: int = Field(25, ge=1)
     """Gradient steps on the items and on the users."""
     learning_rate: float | None = Field(None, gt=0)
     """Adagrad's rate, which is how far the first step moves each factor. Default: 0.33 / sqrt(rank)."""
-    reg: float | None = Field(None, ge=0)
+    reg: Annotated[float | None, Around(5)] = Field(None, ge=0)
     """The penalty on the squared length of each user's and item's factors. Default: from the data."""
-    missing_weight: float | None = Field(None, gt=0)
+    missing_weight: Annotated[float | None, Around(5)] = Field(None, gt=0)
     """The mean weight of a cell with no like, where a like has 1. Default: lower for sparser data."""
-    popularity_exponent: float = Field(0.1, ge=0, le=2)
+    popularity_exponent: Annotated[float, Between(0, 0.75)] = Field(0.1, ge=0, le=2)
     """An item's cells weigh in proportion to this power of its number of likes: 0 is all alike."""
 
     @property

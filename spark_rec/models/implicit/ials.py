@@ -11,7 +11,7 @@ follows Rendle et al., "Revisiting the Performance of iALS on Item Recommendatio
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field
@@ -27,6 +27,7 @@ from spark_rec.models.base import MAX_RANK, Learned, Parameters
 from spark_rec.models.dataset import Dataset, only_likes
 from spark_rec.models.trained import Trained
 from spark_rec.models.training import Epoch, Iterative, Origin, random_factors, zeros
+from spark_rec.ranges import Around, Between
 
 _SMALL_TABLE = 1000  # likes
 _WORK_PER_SWEEP = 8e9  # multiply-adds in a pass over both sides, past which the default rank drops
@@ -38,15 +39,15 @@ class IALS(Iterative):
     name = "ials"
     learns = "likes"
 
-    rank: int | None = Field(None, ge=1, le=MAX_RANK)
+    rank: Annotated[int | None, Around(2)] = Field(None, ge=1, le=MAX_RANK)
     """The number of factors. Default: 128; 256 for very sparse data, and 64 for large data."""
     iterations: int = Field(10, ge=1)
     """Sweeps over the items and the users."""
-    reg: float | None = Field(None, ge=0)
+    reg: Annotated[float | None, Around(8)] = Field(None, ge=0)
     """The penalty on the squared length of an average user's or item's factors. Default: from the data."""
-    reg_exponent: float = Field(1.0, ge=0, le=2)
+    reg_exponent: Annotated[float, Between(0, 2)] = Field(1.0, ge=0, le=2)
     """How the penalty grows with a row's number of likes: 0 is not at all."""
-    alpha: float | None = Field(None, ge=0)
+    alpha: Annotated[float | None, Around(10)] = Field(None, ge=0)
     """How much more an average like counts than a cell with no like. Default: higher for sparser data."""
     cg_steps: int = Field(3, ge=1)
     """Conjugate gradient steps for each row in each sweep."""

@@ -8,6 +8,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
@@ -26,6 +27,7 @@ from spark_rec.models.base import MAX_RANK, Learned, Parameters
 from spark_rec.models.dataset import Dataset, Shape, only_likes
 from spark_rec.models.trained import Trained
 from spark_rec.models.training import Epoch, Iterative, Origin
+from spark_rec.ranges import Around
 
 _START = 0.04  # the length of a fresh vector: short, so that the strongest tastes grow first
 _FOLD_IN_EPOCHS = 8
@@ -36,15 +38,15 @@ _RUNAWAY = 1e4  # a mean loss, or a curvature, that only a diverging model has
 class Pairwise(Iterative):
     learns = "likes"
 
-    rank: int = Field(64, ge=1, le=MAX_RANK)
+    rank: Annotated[int, Around(2)] = Field(64, ge=1, le=MAX_RANK)
     """The number of factors."""
     iterations: int = Field(20, ge=1)
     """Epochs. The step size falls to zero over them."""
     negatives: int | None = Field(None, ge=1)
     """Steps for each like in an epoch, each against a new negative. Default: more for sparser data."""
-    learning_rate: float | None = Field(None, gt=0)
+    learning_rate: Annotated[float | None, Around(4)] = Field(None, gt=0)
     """The size of the first steps. Default: higher for sparser data."""
-    reg: float | None = Field(None, ge=0)
+    reg: Annotated[float | None, Around(5)] = Field(None, ge=0)
     """The penalty on the vectors and biases in each step. Default: higher for sparser data."""
 
     @property

@@ -9,7 +9,7 @@ Weston, Bengio and Usunier, "WSABIE: Scaling Up to Large Vocabulary Image Annota
 """
 
 import math
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field
@@ -18,6 +18,7 @@ from spark_rec.engine.sgd_pass import Visit
 from spark_rec.kernels.samplers import Sampler
 from spark_rec.models.dataset import Dataset
 from spark_rec.models.implicit.pairwise import Pairwise, evidence
+from spark_rec.ranges import Around
 
 _SMALL_TABLE = 2000  # likes
 _EXACT = 1000  # terms of a harmonic number, past which it grows as the logarithm
@@ -28,7 +29,7 @@ class WARP(Pairwise):
 
     name = "warp"
 
-    candidates: int | None = Field(None, ge=1, le=1000)
+    candidates: Annotated[int | None, Around(4)] = Field(None, ge=1, le=1000)
     """The most negatives that are drawn in search of one that violates the margin. Default: 20, and
     fewer in a small catalog, where a long search turns up the very items that the user would like."""
 

@@ -9,7 +9,7 @@ items take part. Steck, "Embarrassingly Shallow Autoencoders for Sparse Data", W
 import logging
 import math
 from operator import add
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +26,7 @@ from spark_rec.kernels.item_regression import Band, lower_bands, regression_weig
 from spark_rec.kernels.sparse import Csr, recode
 from spark_rec.models.dataset import Dataset
 from spark_rec.models.neighbors.item_weights import ItemWeights
+from spark_rec.ranges import Around
 
 log = logging.getLogger(__name__)
 
@@ -38,9 +39,9 @@ class EASE(ItemWeights):
 
     name = "ease"
 
-    reg: float | None = Field(None, gt=0)
+    reg: Annotated[float | None, Around(10)] = Field(None, gt=0)
     """The penalty on the squared weights. Default: 100, and more where items have many likes."""
-    neighbors: int = Field(500, ge=1)
+    neighbors: Annotated[int, Around(4)] = Field(500, ge=1)
     """How many weights each item keeps, the largest in size."""
     max_items: int | None = Field(None, ge=1, le=65_536)
     """Only this many of the most liked items take part; the others are listed only as fallbacks.
@@ -54,9 +55,12 @@ class EASE(ItemWeights):
                 f"raise engine.task_memory_mb to {math.ceil(wanted**2 * _BYTES_PER_CELL / 2**20):,}, "
                 "or use rp3beta, which has no such limit."
             )
-        return self.or_else(
-            max_items=min(room, 65_536), reg=max(100.0, 20 * (shape.likes / shape.items) ** 0.5)
-        )
+        limit = min(room, 65_536)
+        if self.max_items is None and shape.items > limit:
+            log.warning(
+                "ease uses at most the %d most liked of %d items (model.max_items).", limit, shape.items
+            )
+        return self.or_else(max_items=limit, reg=max(100.0, 20 * (shape.likes / shape.items) ** 0.5))
 
     def weights(
         self, by_user: Blocked[Block], by_item: Blocked[Block]
@@ -73,8 +77,6 @@ class EASE(ItemWeights):
         failed, used, liked = each(_count, weights, own, by_item).total().tolist()
         if failed:
             raise ConfigError(f"ease cannot invert its matrix with model.reg={self.reg}. Raise model.reg.")
-        if used < liked:
-            log.warning("ease uses the %d most liked of %d items (model.max_items).", used, liked)
         return weights, {"items_in_ease": used, "items_over_max_items": liked - used}
 
     def _most_liked(self, by_item: Block) -> Table:

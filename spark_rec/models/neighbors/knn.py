@@ -11,7 +11,7 @@ Algorithms", WWW 2001. Koren, "Factor in the Neighbors", TKDD 2010.
 
 from dataclasses import asdict, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -31,6 +31,7 @@ from spark_rec.models.neighbors.measures import Axis, Measure
 from spark_rec.models.neighbors.settings import KnnSettings
 from spark_rec.models.neighbors.voting import Verdicts, Voting
 from spark_rec.models.trained import Trained, train
+from spark_rec.ranges import Between
 from spark_rec.recommend.dense import popularity
 from spark_rec.recommend.nearness import Comparison
 from spark_rec.recommend.ranked import Ranked
@@ -191,7 +192,7 @@ class HybridKNN(_Knn):
     name = "hybrid-knn"
     roles = ("item", "user")
 
-    user_weight: float = Field(0.5, ge=0, le=1)
+    user_weight: Annotated[float, Between(0, 1)] = Field(0.5, ge=0, le=1)
     """The share of the user-based half."""
 
     def _term(self, role: Role, trained: Trained) -> Term:

@@ -6,7 +6,7 @@ Paudel et al., "Updatable, Accurate, Diverse, and Scalable Recommendations for I
 ACM TiiS 2016.
 """
 
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field
@@ -19,6 +19,7 @@ from spark_rec.models.dataset import Dataset
 from spark_rec.models.neighbors.item_weights import ItemWeights
 from spark_rec.models.neighbors.limits import check_work, long_row_notes, without_long_rows
 from spark_rec.models.neighbors.settings import JoinSettings, item_neighbors
+from spark_rec.ranges import Around, Between
 from spark_rec.recommend.nearness import PLAIN_PRODUCT, Comparison, Profiles
 from spark_rec.recommend.ranked import Ranked
 
@@ -28,11 +29,11 @@ class RP3beta(ItemWeights, JoinSettings):
 
     name = "rp3beta"
 
-    neighbors: int | None = Field(None, ge=1, le=100_000)
+    neighbors: Annotated[int | None, Around(5)] = Field(None, ge=1, le=100_000)
     """How many weights each item keeps. Default: 300, and 100 for large data."""
-    alpha: float | None = Field(None, ge=0, le=4)
+    alpha: Annotated[float | None, Between(0, 1.5)] = Field(None, ge=0, le=4)
     """The power of each step's probability: 1 is a plain walk. Default: from the data."""
-    beta: float | None = Field(None, ge=0, le=4)
+    beta: Annotated[float | None, Between(0, 1)] = Field(None, ge=0, le=4)
     """How much an item's popularity counts against it. Default: from the data."""
 
     def with_defaults(self, data: Dataset) -> Self:

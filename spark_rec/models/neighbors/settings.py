@@ -1,6 +1,6 @@
 """The settings that the neighborhood models share, and their defaults."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
@@ -10,6 +10,7 @@ from spark_rec.models.base import Model
 from spark_rec.models.dataset import Dataset, Shape
 from spark_rec.models.neighbors.measures import DEFINITIONS, Measure, Similarity, Weighting, needs_ratings
 from spark_rec.models.neighbors.target import FollowsTarget
+from spark_rec.ranges import Around, Between
 from spark_rec.recommend.scorer import Role
 
 _LARGE = 2_000_000  # interactions
@@ -38,7 +39,7 @@ class KnnSettings(JoinSettings):
 
     similarity: Similarity | None = None
     """Default: lists compare likes by a weighted cosine, and predictions use pearson-baseline."""
-    neighbors: int | None = Field(None, ge=0, le=100_000)
+    neighbors: Annotated[int | None, Between(10, 500)] = Field(None, ge=0, le=100_000)
     """How many neighbors count; 0 is all that pass the threshold. Default: 40 with a named similarity."""
     threshold: float = 0.0
     """A neighbor's similarity must be above this, after every weighting."""
@@ -53,14 +54,14 @@ class KnnSettings(JoinSettings):
     """The fewest shared entries that neighbors have. Default: 2 for correlations, 0 for euclidean, else 1."""
     significance: int = Field(0, ge=0)
     """Scales a similarity by min(overlap, this) / this. 0 is off."""
-    shrinkage: float | None = Field(None, ge=0)
+    shrinkage: Annotated[float | None, Between(0.5, 500)] = Field(None, ge=0)
     """Scales a similarity by overlap / (overlap + this). Default: 100 for pearson-baseline, and 0 for
     another named similarity."""
-    amplification: float = Field(1.0, ge=0.1, le=10)
+    amplification: Annotated[float, Around(2.5)] = Field(1.0, ge=0.1, le=10)
     """Raises each similarity to this power, keeping its sign."""
     bandwidth: float = Field(1.0, gt=0)
     """Of the gaussian similarity, in rating units."""
-    damping: float | None = Field(None, ge=0)
+    damping: Annotated[float | None, Around(10)] = Field(None, ge=0)
     """Added to the sum of the neighbors' weights, so that weak ones move a prediction less from its center.
     Default: 0 with a named similarity."""
     reg: float = Field(5.0, ge=0)
