@@ -17,7 +17,7 @@ from benchmarks.machine import describe_machine
 from benchmarks.process import RunError
 from benchmarks.report import rewrite_page
 from benchmarks.results import load_records, save_record
-from benchmarks.runner import SMALL_TABLE, run_speed, warm_class_archive
+from benchmarks.runner import SMALL_TABLE, run_speed, small_like, warm_class_archive
 from benchmarks.workspace import MissingSplitError, Workspace
 from spark_rec.errors import SparkRecError
 from spark_rec.jvm.session import open_session
@@ -82,7 +82,7 @@ def main() -> int:
 
     speeds = [(family, each) for family, each in chosen if isinstance(each, Speed)]
     if args.trial:
-        speeds = [(family, replace(each, table=SMALL_TABLE)) for family, each in speeds]
+        speeds = [(family, replace(each, table=small_like(each.table))) for family, each in speeds]
     elif any(each.timing == "whole" for _, each in speeds):
         warm_class_archive(workspace)
     outcomes = [attempt(*each, run_speed) for each in speeds]

@@ -4,14 +4,23 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 ERROR_METRICS = ("rmse", "mae")
+_HEADLINES = ("ndcg@10", "rmse")
+_SIDE_INPUTS = {
+    "input.links": "links",
+    "input.context": "context",
+    "input.users": "features",
+    "input.items": "features",
+}
 
 
 def rewrite_page(page: str, records: Mapping[str, dict]) -> str:
     """Replace what stands between each pair of markers, and nothing else."""
     speed = [_speed_section(name, record) for name, record in records.items() if record["kind"] == "speed"]
+    quality = [record for record in records.values() if record["kind"] == "quality"]
     sections = {
         "speed": "\n\n".join(speed),
-        "quality": _quality_table([record for record in records.values() if record["kind"] == "quality"]),
+        "quality": _quality_table(quality),
+        "defaults": "\n\n".join(filter(None, (_defaults_table(quality, each) for each in _HEADLINES))),
         "machine": _machine_table(records),
     }
     for name, text in sections.items():
@@ -64,6 +73,28 @@ def _quality_row(record: dict, split: dict) -> list[str]:
     model = " ".join(f"`{word}`" for word in [record["model"], *variant])
     reference = f"{split['reference']:.4f} ({record['reference']})"
     return [model, split["name"], metric, f"{ours:.4f}", reference, f"{ratio:.3f}", goal]
+
+
+def _defaults_table(records: Iterable[dict], metric: str) -> str:
+    """A row for each model with no setting of its own, a column for each split, and the best in bold."""
+    cells: dict[str, dict[str, float]] = defaultdict(dict)
+    for record in records:
+        keys = [setting.partition("=")[0] for setting in record["settings"]]
+        if record["metric"] == metric and all(key.startswith("input.") for key in keys):
+            given = " and ".join(dict.fromkeys(_SIDE_INPUTS[key] for key in keys if key in _SIDE_INPUTS))
+            label = f"`{record['model']}`" + (f" with {given}" if given else "")
+            cells[label] |= {split["name"]: split["quality"][metric] for split in record["splits"]}
+    splits = list(dict.fromkeys(split for row in cells.values() for split in row))
+    pick = min if metric in ERROR_METRICS else max
+    best = {split: pick(row[split] for row in cells.values() if split in row) for split in splits}
+
+    def shown(row: dict[str, float], split: str) -> str:
+        if split not in row:
+            return ""
+        return f"**{row[split]:.4f}**" if row[split] == best[split] else f"{row[split]:.4f}"
+
+    rows = [[label, *(shown(row, split) for split in splits)] for label, row in sorted(cells.items())]
+    return _table([metric, *splits], rows)
 
 
 def _machine_table(records: Mapping[str, dict]) -> str:

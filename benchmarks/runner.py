@@ -12,7 +12,7 @@ from benchmarks.machine import peer_version
 from benchmarks.process import Measurement, RunError, measure
 from benchmarks.program import Paths, stopwatch_seconds
 from benchmarks.quality import SCORERS
-from benchmarks.workspace import Workspace
+from benchmarks.workspace import EXTRAS, Workspace
 
 SMALL_TABLE = "1m"
 CACHE_VARIABLES = ("NUMBA_CACHE_DIR", "XDG_CACHE_HOME")
@@ -31,6 +31,11 @@ def run_speed(speed: Speed, workspace: Workspace) -> dict:
             {**_time_peer(speed, peer, workspace), "version": versions[peer.name]} for peer in speed.peers
         ],
     }
+
+
+def small_like(table: str) -> str:
+    """A table that the same command can run on, in little time."""
+    return SMALL_TABLE + EXTRAS * table.endswith(EXTRAS)
 
 
 def warm_class_archive(workspace: Workspace) -> None:
@@ -55,7 +60,7 @@ def _time_ours(speed: Speed, ours: Ours, workspace: Workspace) -> dict:
             env[variable] = str(cache)
     elif ours is speed.ours[0]:
         # The other ways to run it use the same kernels.
-        _launch(ours.command, workspace.prepare(SMALL_TABLE, "warm-up"), env)
+        _launch(ours.command, workspace.prepare(small_like(speed.table), "warm-up"), env)
     return _speed_row(speed, ours.name, paths, _launch(ours.command, paths, env))
 
 

@@ -5,8 +5,12 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.make_extras import extras_of
 from benchmarks.make_ratings import SHAPES, write_ratings
 from benchmarks.program import Paths
+
+EXTRAS = "-extras"
+"""After a synthetic shape's name: the same table with links, context and features."""
 
 
 class MissingSplitError(Exception):
@@ -20,7 +24,7 @@ class Workspace:
 
     def prepare(self, table: str, run_name: str) -> Paths:
         """The table's files, and an empty output folder for one run."""
-        train, test = self._synthetic(table) if table in SHAPES else self._split(table)
+        train, test = self._synthetic(table) if table.removesuffix(EXTRAS) in SHAPES else self._split(table)
         # The first contender would otherwise pay for the disk on behalf of the rest.
         for file in train.iterdir() if train.is_dir() else [train]:
             file.read_bytes()
@@ -29,12 +33,15 @@ class Workspace:
         output.mkdir(parents=True)
         return Paths(train, test, output)
 
-    def _synthetic(self, shape: str) -> tuple[Path, Path]:
+    def _synthetic(self, table: str) -> tuple[Path, Path]:
+        shape = table.removesuffix(EXTRAS)
         folder = self.work / shape
         if not folder.exists():
             partial = self.work / f"{shape}.partial"
             write_ratings(shape, partial, seed=0)
             partial.rename(folder)
+        if table != shape:
+            folder = extras_of(folder)
         return folder / "train", folder / "test"
 
     def _split(self, name: str) -> tuple[Path, Path]:

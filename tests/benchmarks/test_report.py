@@ -3,7 +3,8 @@ import pytest
 from benchmarks.report import rewrite_page
 from benchmarks.results import load_records, save_record
 
-PAGE = "".join(f"On {s}.\n<!-- {s}:start -->stale<!-- {s}:end -->\n" for s in ("speed", "quality", "machine"))
+PARTS = ("speed", "quality", "defaults", "machine")
+PAGE = "".join(f"On {s}.\n<!-- {s}:start -->stale<!-- {s}:end -->\n" for s in PARTS)
 MACHINE = {"hardware": "an abacus", "software": "beads"}
 
 
@@ -38,6 +39,27 @@ def test_lower_is_better_for_errors_only(metric, goal):
     record = {"kind": "quality", "model": "m", "settings": [], "metric": metric, "reference": "Peer"}
     page = rewrite_page(PAGE, {"family/q": {**record, "target": 1, "splits": splits, "machine": MACHINE}})
     assert f"| 0.4000 | 0.5000 (Peer) | 0.800 | {goal} |" in page
+
+
+def test_a_job_with_no_peer_shows_its_cost():
+    alone = SPEED | {"ours": [row("warm", 20, targets={})], "peers": []}
+    assert "| warm | 20.0 | 1.50 | 0.2500 |\n" in rewrite_page(PAGE, {"family/job": alone})
+
+
+def test_the_table_of_defaults_joins_a_models_records_and_leaves_variants_out():
+    def record(model, settings, **errors):
+        splits = [row(name, 1, quality={"rmse": value}, reference=1) for name, value in errors.items()]
+        facts = {"kind": "quality", "metric": "rmse", "reference": "Peer", "target": None, "machine": MACHINE}
+        return facts | {"model": model, "settings": settings, "splits": splits}
+
+    records = [
+        record("m", [], a=0.9),
+        record("m", ["input.feedback=ratings"], b=0.5),
+        record("m", ["model.rank=2"], a=0.1),
+        record("n", ["input.links=x"], a=0.8),
+    ]
+    page = rewrite_page(PAGE, dict(zip("wxyz", records, strict=True)))
+    assert "| `m` | 0.9000 | **0.5000** |\n| `n` with links | **0.8000** |  |\n\n<!-- defaults:end" in page
 
 
 def test_only_the_marked_parts_change():
