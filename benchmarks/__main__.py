@@ -18,6 +18,7 @@ from benchmarks.process import RunError
 from benchmarks.report import rewrite_page
 from benchmarks.results import load_records, save_record
 from benchmarks.runner import SMALL_TABLE, run_speed, small_like, warm_class_archive
+from benchmarks.scale import Scale, run_scale
 from benchmarks.workspace import MissingSplitError, Workspace
 from spark_rec.errors import SparkRecError
 from spark_rec.jvm.session import open_session
@@ -25,8 +26,10 @@ from spark_rec.jvm.session import open_session
 RESULTS = ROOT / "benchmarks" / "results"
 PAGE = ROOT / "docs" / "benchmarks.md"
 
+Comparison = Speed | Scale | Quality
 
-def discover() -> dict[str, list[Speed | Quality]]:
+
+def discover() -> dict[str, list[Comparison]]:
     modules = pkgutil.iter_modules(families.__path__)
     return {
         module.name: import_module(f"{families.__name__}.{module.name}").COMPARISONS for module in modules
@@ -39,7 +42,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--only", default="*", metavar="PATTERN", help="comparisons whose name holds this text or glob")
     add("--data", default=os.environ.get("SPARK_REC_DATA"), metavar="DIR", help="the folder with splits/")
     add("--work", default=ROOT / "build" / "benchmarks", metavar="DIR", help="for tables, outputs and logs")
-    add("--kind", choices=["speed", "quality"], help="only the comparisons of this kind")
+    add("--kind", choices=["speed", "scale", "quality"], help="only the comparisons of this kind")
     add("--list", action="store_true", help="name the comparisons and stop")
     add("--trial", action="store_true", help=f"time on the {SMALL_TABLE} table, and record nothing")
     return parser
@@ -64,7 +67,7 @@ def main() -> int:
         print(*(f"{family}/{comparison.name}" for family, comparison in chosen), sep="\n")
         return 0
 
-    def attempt(family: str, comparison: Speed | Quality, run: Callable[..., dict], *more: object) -> bool:
+    def attempt(family: str, comparison: Comparison, run: Callable[..., dict], *more: object) -> bool:
         print(f"{family}/{comparison.name}", flush=True)
         try:
             record = run(comparison, workspace, *more) | {"machine": describe_machine()}
@@ -80,12 +83,14 @@ def main() -> int:
             PAGE.write_text(rewrite_page(PAGE.read_text(), load_records(RESULTS)))
         return True
 
-    speeds = [(family, each) for family, each in chosen if isinstance(each, Speed)]
+    timed = [(family, each) for family, each in chosen if not isinstance(each, Quality)]
     if args.trial:
-        speeds = [(family, replace(each, table=small_like(each.table))) for family, each in speeds]
-    elif any(each.timing == "whole" for _, each in speeds):
+        timed = [(family, replace(each, table=small_like(each.table))) for family, each in timed]
+    elif any(isinstance(each, Speed) and each.timing == "whole" for _, each in timed):
         warm_class_archive(workspace)
-    outcomes = [attempt(*each, run_speed) for each in speeds]
+    outcomes = [
+        attempt(family, each, run_speed if isinstance(each, Speed) else run_scale) for family, each in timed
+    ]
     # The shared session starts last, so that no timing runs beside it.
     if qualities := [(family, each) for family, each in chosen if isinstance(each, Quality)]:
         with open_session({}) as spark:

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
+from benchmarks.scale import scale_rows
+
 ERROR_METRICS = ("rmse", "mae")
 _HEADLINES = ("ndcg@10", "rmse")
 _SIDE_INPUTS = {
@@ -19,6 +21,7 @@ def rewrite_page(page: str, records: Mapping[str, dict]) -> str:
     quality = [record for record in records.values() if record["kind"] == "quality"]
     sections = {
         "speed": "\n\n".join(speed),
+        "scale": _table(*scale_rows(records)),
         "quality": _quality_table(quality),
         "defaults": "\n\n".join(filter(None, (_defaults_table(quality, each) for each in _HEADLINES))),
         "machine": _machine_table(records),

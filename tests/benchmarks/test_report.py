@@ -3,7 +3,7 @@ import pytest
 from benchmarks.report import rewrite_page
 from benchmarks.results import load_records, save_record
 
-PARTS = ("speed", "quality", "defaults", "machine")
+PARTS = ("speed", "quality", "scale", "defaults", "machine")
 PAGE = "".join(f"On {s}.\n<!-- {s}:start -->stale<!-- {s}:end -->\n" for s in PARTS)
 MACHINE = {"hardware": "an abacus", "software": "beads"}
 
