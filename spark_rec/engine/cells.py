@@ -24,9 +24,10 @@ SCHEMA = pa.schema(
         ("cell", pa.binary()),
     ]
 )
-# Small enough that the JVM never allocates a huge array, large enough that rows cost nothing.
-CELL_BYTES = 1 << 20
-_CELLS_PER_BATCH = 16
+# Four cells with their headers fill the smallest region of the JVM's G1 collector. A cell of over half a
+# region would take whole regions for itself, and so up to twice the memory that Spark counts for it.
+CELL_BYTES = (1 << 18) - 256
+_BATCH_BYTES = 15 << 20
 
 
 class Parcel(NamedTuple):
@@ -48,7 +49,7 @@ def pack(parcels: Iterable[Parcel], blocks: int = 1) -> Iterator[pa.RecordBatch]
             cell = data[start : start + CELL_BYTES]
             rows.append((partition_keys(blocks)[block], block, slot, sender, part, len(starts), cell))
             size += len(cell)
-            if size >= _CELLS_PER_BATCH * CELL_BYTES:
+            if size >= _BATCH_BYTES:
                 yield _batch(rows)
                 rows, size = [], 0
     if rows:

@@ -8,7 +8,6 @@ that a later round needs. So the rounds form a plain chain, and none is computed
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import count
 from typing import Any, Literal, NamedTuple
 
 from spark_rec.engine.cells import Parcel
@@ -16,22 +15,15 @@ from spark_rec.engine.cells import Parcel
 INDEX = 0
 """The slot of a block's own number. Every round passes it on, so that every block has a task."""
 
-_slots = count(1 << 20, 1 << 20)
-
-
-def new_slot() -> int:
-    """An unused slot. The numbers just above it are free too, for a single task to number its results."""
-    return next(_slots)
-
 
 @dataclass(eq=False)
 class Node:
     """How a Blocked value is computed, until it is stored."""
 
     kind: Literal["each", "exchange", "scatter", "stored"]
+    slot: int
     function: Callable[..., Any] | None = None
     args: tuple[Any, ...] = ()
-    slot: int = field(default_factory=new_slot)
     store: Any = None
 
     def __post_init__(self) -> None:

@@ -13,10 +13,12 @@ from pyspark.sql import DataFrame, SparkSession
 from spark_rec.engine.cells import DDL, SCHEMA, Parcel, pack, partition_keys, unpack
 from spark_rec.engine.dataflow import Blocked, Engine, Source, T
 from spark_rec.engine.plan import INDEX, Node, Round, plan_rounds
-from spark_rec.engine.stores import Store, engine_settings, rows_of
+from spark_rec.engine.stores import NOTES, Store, engine_settings, read_chunks, rows_of
+from spark_rec.jvm.workers import settle_in
 
 # A checkpoint costs a query and a shuffle, and a longer chain costs more to plan and to repeat after a loss.
 _ROUNDS_PER_CHECKPOINT = 10
+_SLOT_STEP = 1 << 20
 
 
 class RoundsEngine(Engine):
@@ -28,7 +30,31 @@ class RoundsEngine(Engine):
         self._held: WeakSet[Blocked[Any]] = WeakSet()
         self._stores: dict[Store, WeakSet[Node]] = {}
         self._exported: list[Node] = []
-        self._index = Node("stored", slot=INDEX)
+        self._index = Node("stored", INDEX)
+        self._slot = INDEX
+
+    def new_slot(self) -> int:
+        """An unused slot. The numbers just above it are free too, for a single task to number its results."""
+        self._slot += _SLOT_STEP
+        return self._slot
+
+    def cores(self) -> int:
+        """Those of the executors that have started."""
+        return self.spark.sparkContext.defaultParallelism
+
+    def read(
+        self, rows: DataFrame, convert: Callable[[pa.Table], tuple[T, Any]], narrow: bool
+    ) -> tuple[Source[T], list[Any]]:
+        node = Node("stored", self.new_slot())
+        store = read_chunks(rows, node.slot, convert, narrow)
+        self.adopt(store, [node])
+        self.sweep()
+        return Source(node), store.fetch([NOTES])[NOTES]
+
+    def run(self, program: Callable[..., T], *args: Any) -> T:
+        result = program(self, *args)
+        self.checkpoint()
+        return result
 
     def hold(self, node: Node) -> Blocked[Any]:
         value: Blocked[Any] = Blocked(self, node)
@@ -36,30 +62,37 @@ class RoundsEngine(Engine):
         return value
 
     def index(self) -> Blocked[int]:
-        return self.hold(Node("each", int, (self._index,)))
+        return self.hold(Node("each", self.new_slot(), int, (self._index,)))
 
     def each(self, function: Callable[..., T], *args: Any) -> Blocked[T]:
         nodes = tuple(arg.content if isinstance(arg, Blocked) else arg for arg in args)
-        return self.hold(Node("each", function, nodes))
+        return self.hold(Node("each", self.new_slot(), function, nodes))
 
     def exchange(self, outboxes: Blocked[Mapping[int, T]]) -> Blocked[dict[int, T]]:
-        return self.hold(Node("exchange", args=(outboxes.content,)))
+        return self.hold(Node("exchange", self.new_slot(), args=(outboxes.content,)))
 
     def scatter(self, source: Source[Any], split: Callable[[Any], Mapping[int, T]]) -> Blocked[list[T]]:
-        return self.hold(Node("scatter", split, (source,)))
+        return self.hold(Node("scatter", self.new_slot(), split, (source,)))
 
     def collect(self, *values: Blocked[Any]) -> list[list[Any]]:
         nodes = [value.content for value in values]
-        self._compute([node.slot for node in nodes if node.kind != "stored"])
-        return [list(node.store.fetch([node.slot])[node.slot]) for node in nodes]
+
+        def fetched() -> list[list[Any]]:
+            self._compute([node.slot for node in nodes if node.kind != "stored"])
+            return [list(node.store.fetch([node.slot])[node.slot]) for node in nodes]
+
+        return self._answer(fetched, "collect", nodes)
 
     def checkpoint(self) -> None:
-        self._compute([])
+        self._answer(lambda: self._compute([]), "checkpoint")
 
     def caught_up(self) -> bool:
-        if max((node.round for node in self._waiting()), default=0) >= _ROUNDS_PER_CHECKPOINT:
-            self.checkpoint()
-        return not self._waiting()
+        def none_left() -> bool:
+            if max((node.round for node in self._waiting()), default=0) >= _ROUNDS_PER_CHECKPOINT:
+                self._compute([])
+            return not self._waiting()
+
+        return self._answer(none_left, "caught up")
 
     def rows(self, value: Blocked[T], convert: Callable[[T], Iterable[pa.Table]], schema: Any) -> DataFrame:
         """A value as an ordinary DataFrame, which stays readable until `close`."""
@@ -69,13 +102,13 @@ class RoundsEngine(Engine):
         return rows_of(node.store.cells([node.slot]), convert, schema)
 
     def adopt(self, store: Store, nodes: Collection[Node]) -> None:
-        """Record that `nodes` are in `store`, and release the stores that nothing refers to any more."""
+        """Record that `nodes` are in `store`."""
         for node in nodes:
             node.stored_in(store)
         self._stores[store] = WeakSet(nodes)
-        self.sweep()
 
     def sweep(self) -> None:
+        """Release the stores that nothing refers to any more."""
         for store in [store for store, nodes in self._stores.items() if not nodes]:
             del self._stores[store]
             store.checkpoint.release()
@@ -85,17 +118,26 @@ class RoundsEngine(Engine):
         while self._stores:
             self._stores.popitem()[0].checkpoint.release()
 
+    def _answer(self, question: Callable[[], T], *about: Any) -> T:
+        """Everything that a program learns from the engine comes through here. `about` names the question."""
+        answer = question()
+        self.sweep()
+        return answer
+
     def _waiting(self) -> list[Node]:
         return [value.content for value in self._held if value.content.kind != "stored"]
 
     def _compute(self, fetch: list[int]) -> None:
         if wanted := self._waiting():
-            with engine_settings(self.spark, self.blocks):
-                # Partitioned and sorted by key, a store joins later rounds with no shuffle or sort.
-                cells = self._chain(wanted).repartition(self.blocks, "key").sortWithinPartitions("key")
-                store = Store(cells, [INDEX, *fetch])
-            self.adopt(store, wanted)
-            store.checkpoint.drop_shuffles()
+            self._store(partial(self._chain, wanted), wanted, fetch)
+
+    def _store(self, cells: Callable[[], DataFrame], nodes: list[Node], fetch: list[int]) -> None:
+        with engine_settings(self.spark, self.blocks):
+            # Partitioned and sorted by key, a store joins later rounds with no shuffle or sort.
+            placed = cells().repartition(self.blocks, "key").sortWithinPartitions("key")
+            store = Store(placed, [INDEX, *fetch])
+        self.adopt(store, nodes)
+        store.checkpoint.drop_shuffles()
 
     def _chain(self, wanted: list[Node]) -> DataFrame:
         rounds, nodes = plan_rounds(wanted)
@@ -135,6 +177,7 @@ class RoundsEngine(Engine):
 
 def _task(step: Round, blocks: int) -> Callable[[pa.Table, pa.Table], pa.Table]:
     def run(staying: pa.Table, arriving: pa.Table) -> pa.Table:
+        settle_in()
         block = (staying if len(staying) else arriving)["block"][0].as_py()
         parcels = unpack(staying.to_batches() + arriving.to_batches())
         return pa.Table.from_batches(pack(step.run(block, parcels), blocks), SCHEMA)

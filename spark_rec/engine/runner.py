@@ -10,27 +10,36 @@ from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import StructType
 
 from spark_rec.engine.dataflow import Blocked, Source, T
-from spark_rec.engine.plan import Node
+from spark_rec.engine.resuming import ResumingEngine
 from spark_rec.engine.rounds import RoundsEngine
 from spark_rec.engine.settings import EngineSettings
 from spark_rec.engine.single import run_single
 from spark_rec.engine.sizing import Layout, Size, choose_layout
-from spark_rec.engine.stores import NOTES, read_chunks
 from spark_rec.errors import ConfigError
+from spark_rec.jvm.files import Location
 from spark_rec.jvm.machine import is_local, machine_memory
 
 log = logging.getLogger(__name__)
 
 
 class Runner:
-    """Read the main input, call `lay_out` with its size, then run any number of programs."""
+    """Read the main input, call `lay_out` with its size, then run any number of programs.
 
-    def __init__(self, spark: SparkSession, settings: EngineSettings) -> None:
+    `scratch` is a folder that outlasts the driver. Where Spark has a checkpoint folder, rounds keep a
+    journal there, from which a later runner with the same folder resumes.
+    """
+
+    def __init__(
+        self, spark: SparkSession, settings: EngineSettings, scratch: Location | None = None
+    ) -> None:
         self.spark = spark
         self.settings = settings
         self._local = is_local(spark)
-        self._cores = spark.sparkContext.defaultParallelism
-        self._engine = RoundsEngine(spark, 1, 0)
+        self._durable = spark.sparkContext.getCheckpointDir() is not None
+        resumes = self._durable and settings.mode != "single"
+        self._engine = (
+            ResumingEngine(spark, scratch / "journal") if scratch and resumes else RoundsEngine(spark, 1, 0)
+        )
         self._closed = False
 
     def __enter__(self) -> "Runner":
@@ -43,10 +52,7 @@ class Runner:
         self, rows: DataFrame, convert: Callable[[pa.Table], tuple[T, Any]], narrow: bool = False
     ) -> tuple[Source[T], list[Any]]:
         """Evaluate `rows` once. `convert` makes some rows into a chunk and a note. The notes come back."""
-        node = Node("stored")
-        store = read_chunks(rows, node.slot, convert, narrow)
-        self._engine.adopt(store, [node])
-        return Source(node), store.fetch([NOTES])[NOTES]
+        return self._engine.read(rows, convert, narrow)
 
     def read_table(self, rows: DataFrame) -> tuple[Source[pa.Table], int]:
         """`rows` as they are, and their number. There is always a chunk, which carries the types."""
@@ -57,11 +63,12 @@ class Runner:
         return source, sum(counts)
 
     def lay_out(self, size: Size, rank: int) -> Layout:
-        memory = machine_memory() if self._local else None
-        self.layout = layout = choose_layout(self.settings, size, rank, self._cores, memory)
+        memory, cores = machine_memory() if self._local else None, self._engine.cores()
+        self._threads = cores if self._local else int(self.spark.conf.get("spark.task.cpus", None) or 1)
+        self.layout = layout = choose_layout(self.settings, size, rank, cores, memory)
         self._engine.blocks, self._engine.task_memory = layout.blocks, layout.task_memory
         log.info("Engine: %s, %d block%s", layout.mode, layout.blocks, "s" * (layout.blocks > 1))
-        if not self._local and self.spark.sparkContext.getCheckpointDir() is None:
+        if not self._local and not self._durable:
             log.warning(
                 "Spark has no checkpoint folder (spark.checkpoint.dir), so a lost executor fails the job."
             )
@@ -72,13 +79,8 @@ class Runner:
         self._refuse_if_closed()
         try:
             if self.layout.mode == "single":
-                threads = (
-                    self._cores if self._local else int(self.spark.conf.get("spark.task.cpus", None) or 1)
-                )
-                return run_single(self._engine, threads, self._local, program, *args)
-            result = program(self._engine, *args)
-            self._engine.checkpoint()
-            return result
+                return run_single(self._engine, self._threads, self._local, program, *args)
+            return self._engine.run(program, *args)
         finally:
             self._engine.sweep()
 

@@ -18,7 +18,7 @@ from pyspark.sql import DataFrame
 
 from spark_rec.engine.cells import DDL, Parcel, pack, unpack
 from spark_rec.engine.dataflow import Blocked, Source, T
-from spark_rec.engine.plan import Node, new_slot
+from spark_rec.engine.plan import Node
 from spark_rec.engine.relay import Journal, Relay
 from spark_rec.engine.rounds import RoundsEngine
 from spark_rec.engine.stores import NOTES, Store, engine_settings
@@ -38,12 +38,12 @@ def run_single(driver: RoundsEngine, threads: int, local: bool, program: Callabl
 
     with Relay(live=local) as relay, engine_settings(driver.spark):
         layout = [(node.slot, isinstance(value, Source)) for node, value in zip(nodes, inputs, strict=True)]
-        task = _Task(call, layout, new_slot(), driver.blocks, driver.task_memory, threads, relay.path)
+        task = _Task(call, layout, driver.new_slot(), driver.blocks, driver.task_memory, threads, relay.path)
         store = Store(cells.coalesce(1).mapInArrow(task.run, DDL), [NOTES])
         [(answer, count, records)] = store.fetch([NOTES])[NOTES]
         relay.finish(records)
 
-    outputs = [Node("stored", slot=task.first_slot + number) for number in range(count)]
+    outputs = [Node("stored", task.first_slot + number) for number in range(count)]
     driver.adopt(store, outputs)
     result, error = _loads(answer, inputs + [driver.hold(node) for node in outputs])
     if error:

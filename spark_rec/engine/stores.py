@@ -12,10 +12,11 @@ from pyspark import TaskContext
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from spark_rec.engine.cells import DDL, Parcel, pack, unpack
+from spark_rec.engine.cells import CELL_BYTES, DDL, Parcel, pack, unpack
 from spark_rec.jvm import PANDAS_DOUBT
 from spark_rec.jvm.checkpoints import Checkpoint
-from spark_rec.jvm.conf import overriding, same_python
+from spark_rec.jvm.conf import overriding
+from spark_rec.jvm.workers import own_workers
 
 NOTES = -1
 """The slot of values that go straight to the driver."""
@@ -52,14 +53,16 @@ class Store:
     def fetch(self, slots: Collection[int]) -> dict[int, list[Any]]:
         """The parts of each slot, by block and then by sender."""
         if missing := set(slots) - set(self._parcels):
-            cell = F.when(F.col("slot").isin(*missing), F.col("cell"))
-            rows = self.checkpoint.frame.select(
-                "slot", "block", "sender", "part", F.length("cell"), cell
-            ).collect()
+            asked, last = F.col("slot").isin(*missing), F.col("part") == F.col("parts") - 1
+            # The last cell of a value tells its size, so the rows that come back do not grow with the data.
+            labels = "slot", "block", "sender", "part", last, F.length("cell")
+            frame = self.checkpoint.frame.where(asked | last)
+            rows = frame.select(*labels, F.when(asked, F.col("cell"))).collect()
             cells: defaultdict[tuple[int, int, int], bytearray] = defaultdict(bytearray)
             self.sizes.clear()
-            for slot, block, sender, _, size, data in sorted(rows, key=lambda row: row[:4]):
-                self.sizes[slot] += size
+            for slot, block, sender, part, ends, size, data in sorted(rows, key=lambda row: row[:4]):
+                if ends:
+                    self.sizes[slot] += part * CELL_BYTES + size
                 if data is not None:
                     cells[slot, block, sender] += data
             self._parcels |= {slot: [] for slot in missing}
@@ -73,7 +76,7 @@ _COLUMNS = [column.split()[0] for column in DDL.split(", ")]
 
 @contextmanager
 def _python_tasks(spark: SparkSession) -> Iterator[None]:
-    with same_python(spark), warnings.catch_warnings():
+    with own_workers(spark), warnings.catch_warnings():
         warnings.filterwarnings("ignore", PANDAS_DOUBT)
         yield
 

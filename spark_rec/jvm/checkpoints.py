@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from pyspark import StorageLevel
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 
 from spark_rec.jvm.files import Location
 from spark_rec.jvm.machine import is_local
@@ -37,6 +37,12 @@ class Checkpoint:
         bare = plan.copy(*fields, session, jvm.scala.Option.empty(), *rest)
         self.frame = DataFrame(jvm.org.apache.spark.sql.classic.Dataset.ofRows(session, bare), spark)
 
+    @property
+    def file(self) -> str | None:
+        """Where the rows are in the checkpoint folder, once they are computed."""
+        file = self._rdd.getCheckpointFile()
+        return file.get() if file.isDefined() else None
+
     def drop_shuffles(self) -> None:
         """Once the rows are computed, delete the shuffle files that led to them."""
         self._parent.cleanShuffleDependencies(False)
@@ -44,8 +50,16 @@ class Checkpoint:
 
     def release(self) -> None:
         self._rdd.unpersist(False)
-        if (file := self._rdd.getCheckpointFile()).isDefined():
-            Location(self._spark, file.get()).delete()
+        if file := self.file:
+            Location(self._spark, file).delete()
+
+
+def reopened(spark: SparkSession, file: str, ddl: str) -> DataFrame:
+    """The rows in a checkpoint's `file`, which another application on the same Spark may have written."""
+    jvm: Any = spark._jvm
+    rows = spark.sparkContext._jsc.checkpointFile(file).rdd()
+    schema = jvm.org.apache.spark.sql.types.StructType.fromDDL(ddl)
+    return DataFrame(spark._jsparkSession.internalCreateDataFrame(rows, schema, False), spark)
 
 
 @contextmanager

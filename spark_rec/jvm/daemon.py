@@ -24,6 +24,8 @@ _STREAMS = [0, 1, 2]
 _MALLOC = {"hugetlb": 1, "mmap_threshold": 32 << 20, "trim_threshold": 128 << 20}
 ALLOCATOR = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{name}={value}" for name, value in _MALLOC.items())}
 """Keeps freed buffers for the next task. By default each is returned, and then faulted in page by page."""
+ONE_BLAS_THREAD = dict.fromkeys(["OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"], "1")
+"""The engine gives each of a task's cores a block, so threads inside a block would exceed those cores."""
 
 
 def prefer_installed_pyspark() -> None:
@@ -48,6 +50,7 @@ def standby() -> Iterator[dict[str, str]]:
     environment = {
         "OMP_NUM_THREADS": "1",
         "PYTHONHASHSEED": "0",
+        **ONE_BLAS_THREAD,
         **ALLOCATOR,
         **os.environ,
         "PYTHONPATH": os.pathsep.join(sys.path),

@@ -17,6 +17,7 @@ from spark_rec.jvm.daemon import standby
 from spark_rec.jvm.launch import own_jvm
 from spark_rec.jvm.machine import is_local_master
 from spark_rec.jvm.stopping import stoppable
+from spark_rec.jvm.submitted import is_submitted
 from spark_rec.progress import stage
 
 log = logging.getLogger(__name__)
@@ -26,17 +27,17 @@ _EVERYWHERE = {
     "spark.ui.showConsoleProgress": "false",
     # pandas writes timestamps in nanoseconds, which Spark otherwise refuses to read.
     "spark.sql.legacy.parquet.nanosAsLong": "true",
+    # Shuffled cells are mostly floats, which barely compress.
+    "spark.shuffle.compress": "false",
+    "spark.shuffle.spill.compress": "false",
+    "spark.buffer.size": str(1 << 20),
 }
 _LOCAL = {
     # No port is open beyond loopback, and the web UI, which has no password, stays off.
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.ui.enabled": "false",
-    # Shuffled cells are mostly floats, which barely compress, and they cross no network.
-    "spark.shuffle.compress": "false",
-    "spark.shuffle.spill.compress": "false",
     "spark.shuffle.checksum.enabled": "false",
-    "spark.buffer.size": str(1 << 20),
 }
 # What spark-submit sets when it is told nothing. The job file may replace these.
 _UNCHOSEN = {"spark.master": "local[*]"}
@@ -54,7 +55,7 @@ def open_session(
     with ExitStack() as stack:
         with stage("Starting Spark"):
             workers = stack.enter_context(standby()) if workers is None else workers
-            submitted = "PYSPARK_GATEWAY_PORT" in os.environ
+            submitted = is_submitted()
             # PySpark imports pandas before its first Arrow query. The wait for the JVM hides that.
             threading.Thread(target=import_module, args=["pandas"]).start()
             if submitted:

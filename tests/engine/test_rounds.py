@@ -49,7 +49,7 @@ def test_packing_keeps_nothing_alive():
     def pack():
         return sum(map(len, cells.pack([cells.Parcel(0, 1, 0, bytes(5 << 20))])))
 
-    assert pack() == 6
+    assert pack() == 21
     tracemalloc.start()
     pack()
     left, _ = tracemalloc.get_traced_memory()
