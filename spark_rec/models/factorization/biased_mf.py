@@ -11,7 +11,7 @@ Koren, Bell and Volinsky, "Matrix Factorization Techniques for Recommender Syste
 
 import logging
 from collections.abc import Iterator
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -29,6 +29,7 @@ from spark_rec.models.factorization.stochastic import Descent, Step
 from spark_rec.models.factorization.units import Units
 from spark_rec.models.trained import Trained
 from spark_rec.models.training import Epoch, Origin
+from spark_rec.ranges import Around
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +53,7 @@ class BiasedMF(Penalized):
     and batch gradient descent are faster."""
     iterations: int = Field(_ITERATIONS["gibbs"], ge=1)
     """Passes over the ratings. Default: 100 for `gibbs`, 10 for `als`, 30 for `sgd` and 150 for `bgd`."""
-    learning_rate: float | None = Field(None, gt=0)
+    learning_rate: Annotated[float | None, Around(3)] = Field(None, gt=0)
     """The size of the first steps. Default: 0.05 for `sgd` and 0.5 for `bgd`."""
     burn_in: float | None = Field(None, ge=0, lt=1)
     """For `gibbs`, the share of the sweeps that the average leaves out. Default: 0.1."""

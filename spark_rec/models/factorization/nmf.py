@@ -12,6 +12,7 @@ Lee and Seung, "Algorithms for Non-negative Matrix Factorization", NIPS 2000.
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
@@ -33,6 +34,7 @@ from spark_rec.models.factorization.least_squares import Penalty
 from spark_rec.models.factorization.units import Units
 from spark_rec.models.trained import Trained
 from spark_rec.models.training import Epoch, Iterative, Origin, zeros
+from spark_rec.ranges import Around
 from spark_rec.recommend.scorer import Scorer
 
 _TINY = np.float32(1e-12)  # keeps a factor able to grow again, and away from slow subnormal numbers
@@ -45,11 +47,11 @@ class NMF(Iterative):
     name = "nmf"
     learns = "ratings"
 
-    rank: int = Field(15, ge=1, le=MAX_RANK)
+    rank: Annotated[int, Around(4)] = Field(15, ge=1, le=MAX_RANK)
     """The number of factors."""
     iterations: int = Field(50, ge=1)
     """Sweeps over the items and the users."""
-    reg: float = Field(0.06, ge=0)
+    reg: Annotated[float, Around(5)] = Field(0.06, ge=0)
     """The penalty that each rating puts on its user's and its item's factors."""
     masked: bool = True
     """Fit only the rated cells. Otherwise the missing ones count as 0, which suits only lists."""

@@ -1,7 +1,7 @@
 """The settings that biased matrix factorization and SVD++ share, and their defaults."""
 
 from dataclasses import asdict
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import Field
 
@@ -9,6 +9,7 @@ from spark_rec.models.base import MAX_RANK
 from spark_rec.models.dataset import Dataset
 from spark_rec.models.factorization.least_squares import Penalty
 from spark_rec.models.training import Iterative
+from spark_rec.ranges import Around
 
 USUAL = Penalty(reg=0.02, shrinkage=11.0, bias_shrinkage=3.0)
 SGD_RATE = 0.05
@@ -18,13 +19,13 @@ _RANK = 16
 class Penalized(Iterative):
     learns = "ratings"
 
-    rank: int | None = Field(None, ge=1, le=MAX_RANK)
+    rank: Annotated[int | None, Around(4)] = Field(None, ge=1, le=MAX_RANK)
     """The number of factors. Default: 16."""
-    reg: float | None = Field(None, ge=0)
+    reg: Annotated[float | None, Around(5)] = Field(None, ge=0)
     """The penalty that each rating puts on its user's and its item's factors and biases. Default: 0.02."""
-    shrinkage: float | None = Field(None, ge=0)
+    shrinkage: Annotated[float | None, Around(4)] = Field(None, ge=0)
     """The penalty on each vector of factors, however many ratings it has. Default: 11."""
-    bias_shrinkage: float | None = Field(None, ge=0)
+    bias_shrinkage: Annotated[float | None, Around(4)] = Field(None, ge=0)
     """Shrinks each bias as if it also had this many ratings at the mean. Default: 3."""
 
     @property

@@ -9,71 +9,38 @@ scale, and is solved by SGD. `center=none` gives the textbook's forms.
 Salakhutdinov and Mnih, "Probabilistic Matrix Factorization", NIPS 2007.
 """
 
-import math
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
-from typing import Literal, Self
+from typing import Literal
 
-import numpy as np
-from pydantic import Field
-
-from spark_rec.data.feedback import Feedback
 from spark_rec.engine.blocks import Block
-from spark_rec.engine.dataflow import Blocked, each
-from spark_rec.engine.sgd_pass import Strata, sgd_pass
-from spark_rec.engine.tables import ids_of
-from spark_rec.kernels.rating_sgd import Rates
-from spark_rec.models.base import MAX_RANK, Learned, Parameters
-from spark_rec.models.dataset import Dataset, Shape, count_by_user
-from spark_rec.models.factorization.centering import Center, Residuals, typical_scorer, with_typical
+from spark_rec.engine.dataflow import Blocked
+from spark_rec.models.base import Learned, Parameters
+from spark_rec.models.dataset import Dataset
+from spark_rec.models.factorization.centering import Residuals, with_typical
 from spark_rec.models.factorization.least_squares import LeastSquares, Penalty, alternate
-from spark_rec.models.factorization.logistic import Logistic
-from spark_rec.models.factorization.penalized import SGD_RATE, USUAL
-from spark_rec.models.factorization.stochastic import Descent, Step
+from spark_rec.models.factorization.probabilistic import Probabilistic
+from spark_rec.models.factorization.stochastic import Terms
 from spark_rec.models.factorization.units import Units
 from spark_rec.models.trained import Trained
-from spark_rec.models.training import Epoch, Iterative, Origin
-from spark_rec.recommend.dense import Dense
-from spark_rec.recommend.scorer import Scorer
+from spark_rec.models.training import Epoch, Origin
 
 
-class PMF(Iterative):
+class PMF(Probabilistic):
     """Probabilistic matrix factorization of ratings, linear or through a logistic link."""
 
     name = "pmf"
-    learns = "ratings"
-    structure = ("rank", "link", "center")
 
-    rank: int = Field(16, ge=1, le=MAX_RANK)
-    """The number of factors."""
-    iterations: int = Field(20, ge=1)
-    """Passes over the ratings."""
-    reg: float | None = Field(None, ge=0)
-    """The penalty on each vector. Default: from the data."""
     link: Literal["linear", "logistic"] = "linear"
     """`logistic` bends the scores into the rating scale."""
-    center: Center = "baseline"
-    """What the factors add to: a bias for each user and item, each user's `mean`, or `none`."""
-    learning_rate: float | None = Field(None, gt=0)
-    """For the `logistic` link, the size of the first steps. Default: 0.05."""
 
     @property
-    def width(self) -> int:
-        return self.rank
-
-    def with_defaults(self, data: Dataset) -> Self:
-        """Only the product of the two sides' penalties matters, so match `biased-mf` on mean rows."""
-        sizes = data.shape.interactions / np.array([data.shape.users, data.shape.items])
-        reg = float(USUAL.ridges(sizes)[:, 0].prod() ** 0.5)
-        return self.or_else(reg=reg, learning_rate=SGD_RATE if self.link == "logistic" else None)
+    def logistic(self) -> bool:
+        return self.link == "logistic"
 
     def epochs(self, data: Dataset, seed: int, origin: Origin) -> Iterator[Epoch]:
-        if self.link == "logistic":
-            descent, step, scaled = self._logistic(data.feedback, data.shape)
-            start = descent.units.start(origin, self.rank, seed)
-            epochs = descent.epochs(data, scaled.ratings(data.history), start, step, self.iterations, seed)
-            residuals = None
+        if self.logistic:
+            epochs, residuals = self.logistic_epochs(data, seed, origin, Terms()), None
         else:
             units, residuals = Units(0, data.shape.spread, biased=False), Residuals.of(data, self.center)
             start = units.start(origin, self.rank, seed)
@@ -85,45 +52,11 @@ class PMF(Iterative):
         return with_typical(learned) if self.center == "none" else learned
 
     def fold_in(self, history: Blocked[Block], trained: Trained) -> Learned:
-        if self.link == "logistic":
-            return self._logistic_fold_in(history, trained)
+        if self.logistic:
+            return self.logistic_fold_in(history, trained, Terms())
         units, residuals = (
             Units(0, trained.shape.spread, False),
             Residuals.of_new(history, trained, self.center),
         )
         solver = LeastSquares(Penalty(0, self.reg or 0))
         return solver.fold_in(residuals.ratings, trained.items, units, self.rank) | residuals.removed.users
-
-    def scorer(self, trained: Trained) -> Scorer:
-        scorer = typical_scorer(super().scorer(trained), trained)
-        if self.link == "linear":
-            return scorer
-        assert isinstance(scorer, Dense) and trained.feedback.scale
-        return Logistic(**vars(scorer), scale=trained.feedback.scale)
-
-    def _logistic(self, feedback: Feedback, shape: Shape) -> tuple[Descent, Step, Units]:
-        """The descent in log odds, its step, and the units of the ratings. Biases are learned by SGD too."""
-        assert feedback.scale and self.learning_rate and self.reg is not None
-        low, high = feedback.scale
-        span = (high - low or 1.0) / shape.spread
-        share = min(max((shape.mean - low) / shape.spread / span, 0.01), 0.99)
-        offset = 0.0 if self.center == "none" else math.log(share / (1 - share))
-        # The link's slope, at the mean and at its steepest, lets the settings mean what they do without it.
-        slope, rate = span * share * (1 - share), self.learning_rate / (span / 4)
-        rates = Rates(rate, rate, rate * (self.center != "none"), rate * (self.center == "baseline"))
-        penalty = Penalty(0, self.reg * slope, (USUAL.bias_shrinkage or 0) * slope**2)
-        descent = Descent(self.rank, penalty, Units(offset, 1.0))
-        return descent, Step(rates, offset, span), Units(low, shape.spread)
-
-    def _logistic_fold_in(self, history: Blocked[Block], trained: Trained) -> Learned:
-        """The same epochs from zero, with the items held still."""
-        descent, step, scaled = self._logistic(trained.feedback, trained.shape)
-        step = replace(step, rates=step.rates._replace(items=0.0, item_bias=0.0))
-        fresh = each(lambda block: np.zeros((len(block.ids), self.rank + 1), np.float32), history)
-        users = descent.widened(fresh, each(count_by_user, history, trained.feedback))
-        items = descent.widened(each(descent.units.rows, trained.items), trained.items)
-        strata = Strata.of(scaled.ratings(history), ids_of(trained.items), most=1)
-        for epoch in range(self.iterations):
-            users = sgd_pass(strata, step.at(epoch, self.iterations), users, items, trained.seed, epoch)[0]
-            history.engine.caught_up()
-        return descent.units.columns(descent.narrowed(users))

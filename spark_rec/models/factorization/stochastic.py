@@ -5,7 +5,6 @@ The step size falls linearly to zero over the run, so that the last epochs settl
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from operator import truediv
 
 import numpy as np
@@ -31,6 +30,10 @@ def shuffled(count: int, *salts: int) -> np.ndarray:
     return np.random.default_rng([salt % 2**64 for salt in salts]).permutation(count)
 
 
+def decay(epoch: int, epochs: int) -> float:
+    return 1 - (epoch + 0.5) / epochs
+
+
 @dataclass(frozen=True)
 class Step:
     """One visit's steps. `offset` and `span` are those of `train_ratings`."""
@@ -40,7 +43,7 @@ class Step:
     span: float = 0.0
 
     def at(self, epoch: int, epochs: int) -> "Step":
-        return replace(self, rates=Rates(*(rate * (1 - (epoch + 0.5) / epochs) for rate in self.rates)))
+        return replace(self, rates=Rates(*(rate * decay(epoch, epochs) for rate in self.rates)))
 
     def __call__(
         self, visit: Visit, users: np.ndarray, anchors: np.ndarray = _NO_ANCHORS
@@ -48,9 +51,31 @@ class Step:
         matrix, items, users = visit.matrix, visit.items, users.copy()
         entries, order = (matrix.indptr, matrix.indices, matrix.data), shuffled(len(users), visit.seed)
         squares = train_ratings(*entries, order, users, items, anchors, self.rates, self.offset, self.span)
-        curvature = np.ones(items.shape[1], np.float32)
-        curvature[:BIAS] = top_curvature(users[:, :BIAS])
-        return users, Moved(items, self.rates.items * tally(matrix.indices, matrix.width), curvature), squares
+        return users, moved_items(visit, users, self.rates.items), squares
+
+
+def moved_items(visit: Visit, users: np.ndarray, rate: float) -> Moved:
+    """The visiting rows, once each entry has moved them at this `rate`."""
+    curvature = np.ones(visit.items.shape[1], np.float32)
+    curvature[:BIAS] = top_curvature(users[:, :BIAS])
+    return Moved(visit.items, rate * tally(visit.matrix.indices, visit.matrix.width), curvature)
+
+
+class Terms:
+    """What a model adds to the ratings' loss, with the rows that only it learns. This one adds nothing."""
+
+    anchors: Blocked[np.ndarray] | None = None
+    """What the penalty pulls the users' factors toward in the coming pass, if not toward zero."""
+
+    def before(self, users: Blocked[np.ndarray], rates: Rates, seed: int, epoch: int) -> Blocked[np.ndarray]:
+        """The users' rows for a pass over the ratings."""
+        return users
+
+    def after(self, users: Blocked[np.ndarray], rates: Rates, seed: int, epoch: int) -> None:
+        """Learn from the rows that the pass has left."""
+
+    def added_to(self, learned: Parameters) -> Parameters:
+        return learned
 
 
 @dataclass(frozen=True)
@@ -77,10 +102,28 @@ class Descent:
         return self.units.parameters(self.narrowed(users), self.narrowed(items))
 
     def epochs(
-        self, data: Dataset, ratings: Blocked[Block], start: Pair, step: Step, epochs: int, seed: int
+        self,
+        data: Dataset,
+        ratings: Blocked[Block],
+        start: Pair,
+        step: Step,
+        epochs: int,
+        seed: int,
+        terms: Terms | None = None,
     ) -> Iterator[Epoch]:
         users, items = self.widened(start[0], data.users), self.widened(start[1], data.items)
         strata, count = Strata.of(ratings, ids_of(data.items)), data.shape.interactions
+        terms = terms or Terms()
+        del start, ratings
+
+        def learned() -> Parameters:
+            return terms.added_to(self.parameters(users, items))
+
         for epoch in range(epochs):
-            users, items, squares = sgd_pass(strata, step.at(epoch, epochs), users, items, seed, epoch)
-            yield Epoch(each(truediv, squares, count), partial(self.parameters, users, items))
+            now = step.at(epoch, epochs)
+            users = terms.before(users, now.rates, seed, epoch)
+            users, items, squares = sgd_pass(
+                strata, now, users, items, seed, epoch, terms.anchors or _NO_ANCHORS
+            )
+            terms.after(users, now.rates, seed, epoch)
+            yield Epoch(each(truediv, squares, count), learned)

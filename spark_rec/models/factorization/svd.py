@@ -8,7 +8,7 @@ RecSys 2010.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field
@@ -25,6 +25,7 @@ from spark_rec.models.dataset import Dataset
 from spark_rec.models.factorization.centering import Center, Residuals, typical_scorer, with_typical
 from spark_rec.models.trained import Trained
 from spark_rec.models.training import Epoch, Iterative, Origin, random_factors, zeros
+from spark_rec.ranges import Around
 from spark_rec.recommend.scorer import Scorer
 
 _SPARE = 10  # columns, which speed up the convergence of the last wanted ones
@@ -39,7 +40,7 @@ class SVD(Iterative):
     learns = "ratings"
     structure = ("rank", "center")
 
-    rank: int | None = Field(None, ge=1, le=MAX_RANK)
+    rank: Annotated[int | None, Around(4)] = Field(None, ge=1, le=MAX_RANK)
     """The number of singular vectors. Default: a tenth of the users or of the items, and at most 50."""
     iterations: int = Field(10, ge=1)
     """Rounds of subspace iteration."""

@@ -12,7 +12,7 @@ Koren, "Factorization Meets the Neighborhood", KDD 2008.
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from operator import truediv
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
@@ -21,7 +21,6 @@ from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, each
 from spark_rec.engine.merging import Moved, merge_back
 from spark_rec.engine.routing import Stops, fetch, plan_route
-from spark_rec.engine.sgd_pass import Strata, sgd_pass
 from spark_rec.engine.tables import Table, column_of, ids_of
 from spark_rec.kernels.lanes import padded
 from spark_rec.kernels.products import times
@@ -30,10 +29,11 @@ from spark_rec.models.base import Learned, Parameters
 from spark_rec.models.dataset import Dataset
 from spark_rec.models.factorization.least_squares import LeastSquares
 from spark_rec.models.factorization.penalized import SGD_RATE, Penalized
-from spark_rec.models.factorization.stochastic import Descent, Step, shuffled
+from spark_rec.models.factorization.stochastic import Descent, Step, Terms, shuffled
 from spark_rec.models.factorization.units import Units
 from spark_rec.models.trained import Trained
 from spark_rec.models.training import Epoch, Origin
+from spark_rec.ranges import Around
 
 
 class SVDpp(Penalized):
@@ -43,69 +43,95 @@ class SVDpp(Penalized):
 
     iterations: int = Field(30, ge=1)
     """Epochs. The step size falls to zero over them."""
-    learning_rate: float = Field(SGD_RATE, gt=0)
+    learning_rate: Annotated[float, Around(3)] = Field(SGD_RATE, gt=0)
     """The size of the first steps."""
-    implicit_shrinkage: float = Field(10.0, ge=0)
+    implicit_shrinkage: Annotated[float, Around(10)] = Field(10.0, ge=0)
     """The penalty on each item's implicit vector."""
 
     def epochs(self, data: Dataset, seed: int, origin: Origin) -> Iterator[Epoch]:
-        rank, rate, units = self.width, self.learning_rate, Units(data.shape.mean, data.shape.spread)
-        descent, start = Descent(rank, self.penalty, units), units.start(origin, rank, seed)
-        users, items = descent.widened(start[0], data.users), descent.widened(start[1], data.items)
-        fresh = each(lambda table: np.zeros((len(table), rank), np.float32), data.items)
-        implicit = each(padded, origin.items(partial(_saved_implicit, units), fresh))
-        del start, fresh
-        route = _route(data.history, data.items)
-        raters = fetch(route, column_of(data.items, "interactions"))
-        strata = Strata.of(units.ratings(data.history), ids_of(data.items))
-        for epoch in range(self.iterations):
-            step, rated = (
-                Step(Rates(rate, rate, rate, rate)).at(epoch, self.iterations),
-                fetch(route, implicit),
-            )
-            anchors = each(implicit_sums, data.history, rated)
-            users, items, squares = sgd_pass(strata, step, users, items, seed, epoch, anchors)
-            moved = each(
-                self.implicit_step, data.history, users, rated, raters, step.rates.users, seed, epoch
-            )
-            implicit = merge_back(route, implicit, moved)
-            del rated, anchors, moved
-            loss = each(truediv, squares, data.shape.interactions)
-            yield Epoch(loss, partial(_parameters, descent, users, items, implicit))
+        return self.descend(data, seed, origin, Implicit(self, data, origin))
 
-    def implicit_step(
-        self, block: Block, users: np.ndarray, rated: np.ndarray, raters: np.ndarray, rate: float, *salts: int
-    ) -> Moved:
-        """Backward steps, which equal plain ones at a small rate and cannot overshoot for a heavy user."""
-        matrix, rated = block.matrix, rated.copy()
-        pulls = rate * self.penalty.ridges(matrix.sizes)[:, 0]
-        gains, keeps = pulls / (1 + pulls), 1 / (1 + rate * self.implicit_shrinkage / raters)
-        order = shuffled(len(matrix), *salts)
-        return Moved(rated, train_implicit(matrix.indptr, matrix.indices, order, users, gains, rated, keeps))
+    def descend(self, data: Dataset, seed: int, origin: Origin, terms: Terms) -> Iterator[Epoch]:
+        rate, units = self.learning_rate, Units(data.shape.mean, data.shape.spread)
+        descent, start = Descent(self.width, self.penalty, units), units.start(origin, self.width, seed)
+        step = Step(Rates(rate, rate, rate, rate))
+        return descent.epochs(data, units.ratings(data.history), start, step, self.iterations, seed, terms)
 
     def fold_in(self, history: Blocked[Block], trained: Trained) -> Learned:
+        return self.anchored(history, trained, self.rated_sums(history, trained))
+
+    def rated_sums(self, history: Blocked[Block], trained: Trained) -> Blocked[np.ndarray]:
+        implicit = each(saved_vectors, "implicit", trained.shape.spread, trained.items)
+        return each(implicit_sums, history, fetch(column_route(history, trained.items), implicit))
+
+    def anchored(self, history: Blocked[Block], trained: Trained, anchors: Blocked[np.ndarray]) -> Learned:
+        """The users' exact optimum, with the penalty on their factors' distance from `anchors`."""
         units = Units(trained.shared["mean"], trained.shape.spread)
-        rated = fetch(_route(history, trained.items), each(_saved_implicit, units, trained.items))
-        anchors = each(lambda *parts: np.pad(implicit_sums(*parts), ((0, 0), (0, 1))), history, rated)
+        anchors = each(np.pad, anchors, ((0, 0), (0, 1)))
         return LeastSquares(self.penalty).fold_in(history, trained.items, units, self.width, anchors)
 
 
-def implicit_sums(block: Block, rated: np.ndarray) -> np.ndarray:
+class Implicit(Terms):
+    """The vectors y, whose sums anchor the users' factors."""
+
+    def __init__(self, model: SVDpp, data: Dataset, origin: Origin) -> None:
+        self.model, self.history, self.spread = model, data.history, data.shape.spread
+        fresh = each(lambda table: np.zeros((len(table), model.width), np.float32), data.items)
+        self.rows = each(padded, origin.items(partial(saved_vectors, "implicit", self.spread), fresh))
+        self.route = column_route(data.history, data.items)
+        self.raters = fetch(self.route, column_of(data.items, "interactions"))
+        self.ridges = each(lambda block: model.penalty.ridges(block.matrix.sizes)[:, 0], data.history)
+        self.rated: Blocked[np.ndarray] | None = None
+
+    def before(self, users: Blocked[np.ndarray], rates: Rates, seed: int, epoch: int) -> Blocked[np.ndarray]:
+        self.rated = fetch(self.route, self.rows)
+        self.anchors = each(implicit_sums, self.history, self.rated)
+        return users
+
+    def after(self, users: Blocked[np.ndarray], rates: Rates, seed: int, epoch: int) -> None:
+        vectors = self.rated, self.raters, self.model.implicit_shrinkage
+        moved = each(implicit_step, self.history, users, self.ridges, *vectors, rates.users, seed, epoch)
+        self.rows = merge_back(self.route, self.rows, moved)
+        self.rated = self.anchors = None
+
+    def added_to(self, learned: Parameters) -> Parameters:
+        return replace(learned, items=learned.items | {"implicit": self.for_saving(self.rows)})
+
+    def for_saving(self, vectors: Blocked[np.ndarray]) -> Blocked[np.ndarray]:
+        rank, root = self.model.width, np.float32(self.spread**0.5)
+        return each(lambda rows: rows[:, :rank] * root, vectors)
+
+
+def implicit_step(
+    block: Block,
+    targets: np.ndarray,
+    ridges: np.ndarray,
+    vectors: np.ndarray,
+    counts: np.ndarray,
+    shrinkage: float,
+    rate: float,
+    *salts: int,
+) -> Moved:
+    """Move the columns' `vectors`, which have `counts` entries in all, so that row sums near their `targets`.
+
+    These are backward steps, which equal plain ones at a small rate and cannot overshoot for a heavy user.
+    """
+    matrix, vectors, pulls = block.matrix, vectors.copy(), rate * ridges
+    gains, keeps = pulls / (1 + pulls), 1 / (1 + rate * shrinkage / counts)
+    order = shuffled(len(matrix), *salts)
+    return Moved(
+        vectors, train_implicit(matrix.indptr, matrix.indices, order, targets, gains, vectors, keeps)
+    )
+
+
+def implicit_sums(block: Block, vectors: np.ndarray) -> np.ndarray:
     roots = np.sqrt(np.maximum(block.matrix.sizes, 1), dtype=np.float32)
-    return times(block.matrix.with_values(None), rated) / roots[:, None]
+    return times(block.matrix.with_values(None), vectors) / roots[:, None]
 
 
-def _route(history: Blocked[Block], items: Blocked[Table]) -> Blocked[Stops]:
-    return plan_route(each(lambda block: block.column_ids, history), ids_of(items))
+def column_route(blocks: Blocked[Block], owners: Blocked[Table]) -> Blocked[Stops]:
+    return plan_route(each(lambda block: block.column_ids, blocks), ids_of(owners))
 
 
-def _saved_implicit(units: Units, items: Table) -> np.ndarray:
-    return items["implicit"] / np.float32(units.spread**0.5)
-
-
-def _parameters(
-    descent: Descent, users: Blocked[np.ndarray], items: Blocked[np.ndarray], implicit: Blocked[np.ndarray]
-) -> Parameters:
-    learned, root = descent.parameters(users, items), np.float32(descent.units.spread**0.5)
-    saved = each(lambda rows: rows[:, : descent.rank] * root, implicit)
-    return replace(learned, items=learned.items | {"implicit": saved})
+def saved_vectors(name: str, spread: float, table: Table) -> np.ndarray:
+    return table[name] / np.float32(spread**0.5)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from spark_rec import BiasedMF, SVDpp
+from spark_rec import BiasedMF
 from spark_rec.engine.half_step import Rows
 from spark_rec.engine.ids import homes
 from spark_rec.engine.sgd_pass import Strata, Visit, sgd_pass
@@ -13,6 +13,7 @@ from spark_rec.models.dataset import Dataset
 from spark_rec.models.factorization.descent import Downhill
 from spark_rec.models.factorization.least_squares import LeastSquares, Penalty
 from spark_rec.models.factorization.stochastic import Descent, Step, shuffled
+from spark_rec.models.factorization.svdpp import implicit_step
 from spark_rec.models.factorization.units import Units
 from spark_rec.models.training import Origin
 from tests.local import Local
@@ -83,10 +84,10 @@ def test_small_steps_on_the_implicit_vectors_follow_their_gradient():
         sums = SEEN @ y / np.sqrt(SEEN.sum(axis=1))[:, None]
         return objective(USERS, ITEMS, anchors=np.pad(sums, ((0, 0), (0, 1)))) + 2 * np.square(y).sum() / 2
 
-    model, rate = SVDpp(reg=0.1, shrinkage=0.7, bias_shrinkage=0.4, implicit_shrinkage=2), 1e-4
+    rate, ridges = 1e-4, PENALTY.ridges(SEEN.sum(axis=1))[:, 0]
     [block] = Local(BiasedMF(solver="als", iterations=1), RATINGS, blocks=1).fitted.history.collect()
     before = np.pad(IMPLICIT[:, :RANK], ((0, 0), (0, 5))).astype(np.float32)
-    moved = model.implicit_step(block, wide(USERS, SEEN.sum(axis=1)), before, SEEN.sum(axis=0), rate, 0)
+    moved = implicit_step(block, wide(USERS, SEEN.sum(axis=1)), ridges, before, SEEN.sum(axis=0), 2, rate, 0)
     slopes = central(with_implicit, IMPLICIT[:, :RANK])
     np.testing.assert_allclose((before - moved.rows)[:, :RANK] / rate, slopes, atol=0.02)
 
