@@ -33,7 +33,7 @@ from spark_rec.models.training import Epoch
 
 _MEAN_WEIGHT = 2.0  # how many rows the prior on m is worth
 _USUAL_SIZE = 10  # ratings, where the line for m has its intercept
-_START_VARIANCE = 0.1  # of a bias, and of a rank-1 model's factor, in the first sweep
+START_VARIANCE = 0.1  # of a bias, and of a rank-1 model's factor, in the first sweep
 
 
 @dataclass(frozen=True)
@@ -41,22 +41,25 @@ class Evidence:
     """What the hyperparameters are drawn from."""
 
     moments: np.ndarray
-    """The Gram matrix of one side's rows, each followed by its `_traits`."""
+    """The Gram matrix of one side's rows, each followed by its `traits`."""
     squared_error: float
 
     @classmethod
     def of(cls, rows: Rows, own: np.ndarray, squared_error: float) -> "Evidence":
-        return cls(gram(np.hstack([own, _traits(rows)])), squared_error)
+        return cls(gram(np.hstack([own, traits(rows.sizes)])), squared_error)
 
     def __add__(self, other: "Evidence") -> "Evidence":
         return Evidence(self.moments + other.moments, self.squared_error + other.squared_error)
 
 
-def _traits(rows: Rows) -> np.ndarray:
-    return np.column_stack([np.ones(len(rows.sizes)), np.log(rows.sizes / _USUAL_SIZE)]).astype(np.float32)
+def traits(sizes: np.ndarray) -> np.ndarray:
+    logs = np.log(np.maximum(sizes, 1) / _USUAL_SIZE)
+    return np.column_stack([np.ones(len(sizes)), logs]).astype(np.float32)
 
 
-def draw_prior(moments: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def draw_prior(
+    moments: np.ndarray, rng: np.random.Generator, first: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
     """Lambda, and the two rows that turn traits into m, from their Normal-Wishart posterior."""
     size, count, cross = len(moments) - 2, moments[-2, -2], moments[-2:, :-2]
     weight = moments[-2:, -2:] + _MEAN_WEIGHT * np.eye(2)
@@ -67,6 +70,9 @@ def draw_prior(moments: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarra
     bartlett += np.diag(np.sqrt(rng.chisquare(size + count - np.arange(size))))
     root = np.linalg.solve(np.linalg.cholesky(scatter).T, bartlett)
     noise = np.linalg.solve(root.T, rng.standard_normal((size, 2))).T
+    if first:
+        # Rows that start near zero would suggest a prior so tight that they could hardly leave.
+        return np.diag([(size - 1) ** 0.5] * (size - 1) + [1]) / START_VARIANCE, np.zeros_like(line)
     return root @ root.T, line + np.linalg.solve(np.linalg.cholesky(weight).T, noise)
 
 
@@ -90,15 +96,11 @@ class Sampler:
     def _draw(self, rows: Rows, slices: Iterable[np.ndarray], evidence: Evidence) -> Solved:
         # Every block draws the same hyperparameters, which saves a round.
         rng = np.random.default_rng([salt % 2**64 for salt in self.salts])
-        precision, line = draw_prior(evidence.moments, rng)
-        if self.first:
-            # Rows that start near zero would suggest a prior so tight that they could hardly leave.
-            rank = len(precision) - 1
-            precision, line = np.diag([rank**0.5] * rank + [1]) / _START_VARIANCE, 0 * line
+        precision, line = draw_prior(evidence.moments, rng, self.first)
         tau = rng.gamma((1 + self.ratings) / 2, 2 / (1 + evidence.squared_error))
         noise = normal_rows(rows.keys, len(precision), *self.salts)
         ridges = np.zeros((len(noise), 2))
-        pulls = _traits(rows) @ (line @ precision).astype(np.float32)
+        pulls = traits(rows.sizes) @ (line @ precision).astype(np.float32)
         means, draws, errors = solve_moments(slices, tau, precision, ridges, noise, pulls)
         return Solved(np.hstack([draws, means]), errors)
 
