@@ -27,7 +27,7 @@ def in_blocks(path: Path, ratings: bool = False):
 
     table = pq.read_table(path, columns=_columns(ratings))
     entries = Entries.of(table.rename_columns(["user", "item", "value"][: table.num_columns]))
-    blocks = build_blocks(ThreadEngine(CORES, 1 << 30, CORES), Source([entries]), "sum", ratings)
+    blocks = build_blocks(ThreadEngine(CORES, 1 << 30, CORES), Source([entries]), "sum")
     return Dataset.of(blocks, Feedback("ratings", SCALE, 3.0) if ratings else Feedback("events"))
 
 

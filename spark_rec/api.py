@@ -3,13 +3,17 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
 from pyspark.sql import DataFrame, SparkSession
 
 from spark_rec.data.settings import InputSettings
+from spark_rec.data.sources import read_table
 from spark_rec.data.table import Table
+from spark_rec.engine.dataflow import each
+from spark_rec.engine.extras import Extras, read_extras
 from spark_rec.engine.history import History, read_history
 from spark_rec.engine.runner import Runner
 from spark_rec.engine.settings import EngineSettings
@@ -18,7 +22,8 @@ from spark_rec.evaluation import compare
 from spark_rec.evaluation.settings import EvaluateSettings
 from spark_rec.models.base import Model
 from spark_rec.models.fitted import Fitted, fit
-from spark_rec.models.neighbors.target import aimed
+from spark_rec.models.target import aimed
+from spark_rec.models.trained import check_inputs
 from spark_rec.recommend.filters import read_filters
 from spark_rec.recommend.output import Output
 from spark_rec.recommend.predictions import read_pairs
@@ -35,8 +40,10 @@ class Recommender:
     `unpersist` is called, a `with` block ends, or nothing refers to them any more.
     """
 
-    def __init__(self, runner: Runner, fitted: Fitted, settings: InputSettings) -> None:
-        self._runner, self._fitted, self._settings = runner, fitted, settings
+    def __init__(
+        self, runner: Runner, fitted: Fitted, settings: InputSettings, tables: dict[str, Table]
+    ) -> None:
+        self._runner, self._fitted, self._settings, self._tables = runner, fitted, settings, tables
 
     @classmethod
     def fit(
@@ -48,15 +55,23 @@ class Recommender:
         engine: dict[str, Any],
         input: dict[str, Any],
     ) -> Self:
-        settings, table = InputSettings(**input), _table(ratings, "ratings")
+        table = _table(ratings, "ratings")
+        settings, tables = _inputs(ratings.sparkSession, input)
+        check_inputs(model, settings, [key.removeprefix("input.") for key in tables])
         with _new_runner(ratings.sparkSession, engine) as runner:
             history = read_history(runner, table, settings)
+            extras = read_extras(
+                runner, tables, settings, history.types, None if "features" in model.uses else {}
+            )
             runner.lay_out(history.size, model.width)
             saved = read_model(runner, os.fspath(warm_start)) if warm_start else None
             fitted = runner.run(
-                lambda blocks: fit(blocks, model, history, seed, saved.restore(blocks) if saved else None)
+                lambda blocks: fit(
+                    blocks, model, history, seed, saved.restore(blocks) if saved else None, extras
+                )
             )
-            return cls(runner, fitted, settings)
+            fitted = replace(fitted, given=Extras(context=extras.context))
+            return cls(runner, fitted, settings, tables)
 
     def __repr__(self) -> str:
         shape = self._fitted.trained.shape
@@ -131,12 +146,18 @@ class Recommender:
     def predict(self, pairs: DataFrame, *, ratings: DataFrame | None = None) -> DataFrame:
         """The columns of `pairs`, then `prediction` and `source`. Users in `ratings` are folded in."""
         fitted, history = self._fitted, self._history(ratings)
-        asked = read_pairs(self._runner, _table(pairs, "pairs"), self._settings, fitted.types)
+        asked = read_pairs(
+            self._runner, _table(pairs, "pairs"), self._settings, fitted.types, fitted.trained.extras.context
+        )
         return self._runner.run(lambda _: fitted.predict(history, asked)).frame(self._runner)
 
     def save(self, path: str | os.PathLike[str], *, history: bool = True) -> None:
         """Write the model to a new folder. With its `history`, it can `recommend` at once when loaded."""
-        tables = model_tables(self._fitted, history)
+        seen = self._fitted.history if history else None
+        rows = seen and self._runner.run(
+            lambda _: each(lambda block: len(block.matrix.indices), seen).total()
+        )
+        tables = model_tables(self._fitted, rows)
         with replace_folder(self._runner.spark, os.fspath(path)) as folder:
             write_outputs(self._runner, [(table, folder / name) for name, table in tables.items()])
             write_description(folder, self._fitted, tables)
@@ -156,7 +177,14 @@ class Recommender:
             f"recommend.{name}": _table(frame, name) for name, frame in given.items() if frame is not None
         }
         fitted, history = self._fitted, self._history(ratings)
-        filters = read_filters(self._runner, tables, self._settings, fitted.types)
+        filters = read_filters(
+            self._runner,
+            self._tables | tables,
+            self._settings,
+            fitted.types,
+            settings,
+            fitted.trained.extras.context,
+        )
         return self._runner.run(lambda _: answer(fitted, history, settings, filters)).frame(self._runner)
 
     def _history(self, ratings: DataFrame | None) -> History | None:
@@ -172,11 +200,14 @@ def load(
     spark: SparkSession, path: str | os.PathLike[str], *, engine: dict[str, Any] | None = None, **input: Any
 ) -> Recommender:
     """Open a model that `save` or a command wrote. `input` describes the tables that it will be given."""
-    settings = InputSettings(**input)
+    settings, tables = _inputs(spark, input)
     with _new_runner(spark, engine or {}) as runner:
         saved = read_model(runner, os.fspath(path), history=True)
+        settings = saved.completing(settings)
+        extras = read_extras(runner, tables, settings, saved.types, saved.extras.described)
         runner.lay_out(saved.size, saved.model.width)
-        return Recommender(runner, runner.run(saved.restore), settings)
+        fitted = runner.run(lambda blocks: saved.restore(blocks).with_extras(extras, None))
+        return Recommender(runner, fitted, settings, tables)
 
 
 def evaluate(
@@ -197,6 +228,19 @@ def evaluate(
     tables = _table(ratings, "ratings"), None if test is None else _table(test, "test")
     with Runner(ratings.sparkSession, EngineSettings(**engine or {})) as runner:
         return compare.evaluate(runner, plan, tables, InputSettings(**input), settings, seed)
+
+
+def _inputs(spark: SparkSession, input: dict[str, Any]) -> tuple[InputSettings, dict[str, Table]]:
+    """The settings, and the tables of links and features by key, which come as DataFrames or as paths."""
+    frames = {
+        name: input[name]
+        for name in ("links", "users", "items")
+        if not isinstance(input.get(name), str | None)
+    }
+    settings = InputSettings(**{key: value for key, value in input.items() if key not in frames})
+    paths = {key: path for key, path in settings.paths.items() if path and key != "input.path"}
+    tables = {key: read_table(spark, path, settings, key) for key, path in paths.items()}
+    return settings, tables | {f"input.{name}": _table(frame, name) for name, frame in frames.items()}
 
 
 def _table(frame: DataFrame, name: str) -> Table:

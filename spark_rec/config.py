@@ -10,21 +10,18 @@ from pydantic.fields import FieldInfo
 
 from spark_rec.data.settings import InputSettings
 from spark_rec.engine.settings import EngineSettings
+from spark_rec.environment import expand
 from spark_rec.errors import ConfigError
-from spark_rec.evaluation.settings import EvaluateSettings
-from spark_rec.models import DEFAULT, model_class
+from spark_rec.evaluation.settings import EvaluateSettings, TuneSettings
+from spark_rec.jvm.submitted import shipped_file
+from spark_rec.models import DEFAULT, FACTORS, model_class
 from spark_rec.recommend.settings import PredictSettings, RecommendSettings, SimilarSettings
+from spark_rec.report.settings import ReportSettings
 from spark_rec.settings import Settings, nearest
+from spark_rec.storage.settings import GateSettings, OutputSettings
 
 if TYPE_CHECKING:
     from spark_rec.models.base import Model
-
-
-class OutputSettings(Settings):
-    section = "output."
-
-    path: str | None = Field(None, min_length=1)
-    """The folder that gets the tables."""
 
 
 class ModelChoice(Settings):
@@ -48,6 +45,9 @@ class Job(Settings):
     predict: PredictSettings = Field(default_factory=PredictSettings)
     similar: SimilarSettings = Field(default_factory=SimilarSettings)
     evaluate: EvaluateSettings = Field(default_factory=EvaluateSettings)
+    tune: TuneSettings = Field(default_factory=TuneSettings)
+    gates: GateSettings = Field(default_factory=GateSettings)
+    report: ReportSettings = Field(default_factory=ReportSettings)
     engine: EngineSettings = Field(default_factory=EngineSettings)
     seed: int = 0
     """Seeds every random choice."""
@@ -56,7 +56,7 @@ class Job(Settings):
 
     def models(self, names: Iterable[str] = ()) -> list["Model"]:
         """The named models, or else the job's own, each with those keys under `model.` that it has."""
-        classes = [model_class(name) for name in list(names) or [self.model.name or DEFAULT]]
+        classes = [model_class(name) for name in list(names) or [self.model.name or self._unnamed()]]
         valid = dict.fromkeys(
             [*ModelChoice.model_fields, *(key for each in classes for key in each.model_fields)]
         )
@@ -66,6 +66,11 @@ class Job(Settings):
                 raise ConfigError(f"Unknown key model.{key} for {owners}. {nearest(key, valid, 'model.')}")
         given = self.hyperparameters
         return [each(**{key: given[key] for key in given if key in each.model_fields}) for each in classes]
+
+    def _unnamed(self) -> str:
+        """Settings such as `model.rank` ask for a factor model, where the default would choose its own."""
+        own = self.hyperparameters.keys() <= model_class(DEFAULT).model_fields.keys()
+        return DEFAULT if own else FACTORS
 
 
 def fields(section: type[Settings] = Job) -> Iterator[tuple[str, FieldInfo]]:
@@ -87,13 +92,15 @@ def load_job(
         if not equals:
             raise ConfigError(f"--set takes key=value, as in --set model.rank=64, not {assignment!r}.")
         keys |= _flatten({key.strip(): _value(text)})
-    keys |= flags or {}
+    keys = expand(keys | dict(flags or {}))
 
     known = dict(fields())
     tree: dict[str, Any] = {"hyperparameters": {}, "spark": {}}
     for key, value in keys.items():
         *sections, name = key.split(".")
-        if key in known:
+        if ".".join(sections) in known and known[".".join(sections)].default == {}:
+            tree.setdefault(sections[0], {}).setdefault(sections[1], {})[name] = value
+        elif key in known:
             branch = tree
             for section in sections:
                 branch = branch.setdefault(section, {})
@@ -108,7 +115,7 @@ def load_job(
 
 
 def _suggest(key: str, known: Iterable[str]) -> str:
-    every = [*known, *(f"model.{name}" for name in model_class(DEFAULT).model_fields)]
+    every = [*known, *(f"model.{name}" for name in model_class(FACTORS).model_fields)]
     misplaced = [
         each for each in every if each.endswith("." + key.rpartition(".")[2]) or each == f"{key}.path"
     ]
@@ -117,7 +124,8 @@ def _suggest(key: str, known: Iterable[str]) -> str:
 
 def _read(file: str) -> dict[str, Any]:
     try:
-        return tomllib.loads(Path(file).read_text(encoding="utf-8-sig"))
+        data = (not Path(file).exists() and shipped_file(file)) or Path(file).read_bytes()
+        return tomllib.loads(data.decode("utf-8-sig"))
     except OSError as error:
         raise ConfigError(f"Cannot read the job file {file}: {error.strerror}.") from None
     except ValueError as error:

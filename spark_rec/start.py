@@ -1,5 +1,7 @@
 """Where a job's model comes from: training, perhaps from an earlier model, or a saved model as it is."""
 
+import logging
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import reduce
 
@@ -8,6 +10,7 @@ from pyspark.sql.types import DataType
 from spark_rec.config import Job
 from spark_rec.data.table import Table
 from spark_rec.engine.dataflow import Engine
+from spark_rec.engine.extras import ExtraTables, read_extras
 from spark_rec.engine.history import History, read_history
 from spark_rec.engine.runner import Runner
 from spark_rec.engine.sizing import Size
@@ -17,6 +20,8 @@ from spark_rec.models.fitted import Fitted, fit
 from spark_rec.models.trained import check_suits
 from spark_rec.storage.saved import Saved, read_model
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Start:
@@ -25,6 +30,14 @@ class Start:
     saved: Saved | None
     seed: int | None
     """None when the saved model is used as it is."""
+    extras: ExtraTables
+
+    @property
+    def context(self) -> tuple[str, ...]:
+        """The columns that the model knows as its context."""
+        if self.seed is None and self.saved:
+            return self.saved.extras.context
+        return self.extras.context if "context" in self.model.uses else ()
 
     @property
     def types(self) -> dict[str, DataType]:
@@ -39,22 +52,35 @@ class Start:
         saved = self.saved.restore(engine) if self.saved else None
         if self.seed is None:
             assert saved is not None
-            return saved, self.history
+            return saved.with_extras(self.extras, self.history), self.history
         assert self.history is not None
-        return fit(engine, self.model, self.history, self.seed, saved), None
+        return fit(engine, self.model, self.history, self.seed, saved, self.extras), None
 
 
-def read_start(runner: Runner, job: Job, table: Table | None) -> Start:
+def read_start(runner: Runner, job: Job, tables: Mapping[str, Table], asks: str | None = None) -> Start:
+    """`tables` are by key. The job `asks` for `lists` or for `ratings`, unless it only trains."""
+    table = tables.get("input.path")
     if job.model.path:
         saved = read_model(runner, job.model.path)
         _check_agrees(job, saved)
-        history = read_history(runner, table, job.input, saved.feedback, saved.types) if table else None
-        return Start(saved.model, history, saved, None)
+        settings = saved.completing(job.input)
+        history = read_history(runner, table, settings, saved.feedback, saved.types) if table else None
+        extras = read_extras(runner, tables, settings, saved.types, saved.extras.described)
+        return Start(saved.model, history, saved, None, extras)
     assert table is not None
-    [model], history = job.models(), read_history(runner, table, job.input)
-    check_suits(model, history.feedback)
+    history = read_history(runner, table, job.input)
     earlier = read_model(runner, job.model.warm_start) if job.model.warm_start else None
-    return Start(model, history, earlier, job.seed)
+    [model] = job.models([earlier.model.name] if earlier and not job.model.name else [])
+    if asks:
+        model = model.aimed(asks == "lists", asks == "ratings" and history.feedback.kind == "ratings")
+    check_suits(model, history.feedback)
+    for kind, given in (("links", job.input.links), ("features", job.input.users)):
+        if given and kind not in model.uses:
+            log.warning("%s does not learn from %s. The default model, auto, does.", model.name, kind)
+    unused = None if "features" in model.uses else {}
+    return Start(
+        model, history, earlier, job.seed, read_extras(runner, tables, job.input, history.types, unused)
+    )
 
 
 def _check_agrees(job: Job, saved: Saved) -> None:
@@ -69,6 +95,7 @@ def _check_agrees(job: Job, saved: Saved) -> None:
         "input.feedback": (job.input.feedback, saved.feedback.kind),
         "input.scale": (job.input.scale, saved.feedback.scale),
         "input.like_at": (job.input.like_at, saved.feedback.like_at),
+        "input.context": (tuple(job.input.context) or None, saved.extras.context or tuple(job.input.context)),
     }
     for key, (wanted, actual) in pairs.items():
         if wanted is not None and wanted != actual:

@@ -1,16 +1,23 @@
 """The package's programs on the thread engine, with no JVM: how most model tests run."""
 
+import copy
+from dataclasses import replace
 from typing import get_args
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql.pandas.types import from_arrow_type
 from pyspark.sql.types import LongType, StructField
 
+from spark_rec.data.features import Feature, Spread
 from spark_rec.data.feedback import Feedback
+from spark_rec.data.values import CONTEXT_MARK
 from spark_rec.engine.blocks import Entries
 from spark_rec.engine.dataflow import Source
+from spark_rec.engine.extras import Extras, ExtraTables
+from spark_rec.engine.features import FeatureTable
 from spark_rec.engine.history import History
 from spark_rec.engine.sizing import Sketch
 from spark_rec.engine.tables import Table
@@ -18,6 +25,7 @@ from spark_rec.engine.threads import ThreadEngine
 from spark_rec.models import REGISTRY, model_class
 from spark_rec.models.fitted import fit
 from spark_rec.models.measure import measure
+from spark_rec.recommend.contexts import Contexts
 from spark_rec.recommend.filters import Filters
 from spark_rec.recommend.metrics import Metric
 from spark_rec.recommend.predictions import Pairs
@@ -50,13 +58,56 @@ def history(rows, feedback=STARS, chunks=1, repeats=None):
     return History(Source(parts), feedback, repeats, types, size, {})
 
 
+def situated(rows, names):
+    """With the columns `names` joined into `context`. One that is not there counts as missing."""
+    rows = frame(rows)
+    if not names:
+        return rows
+    parts = rows.reindex(columns=list(names)).astype(object).fillna("").astype(str)
+    joined = [CONTEXT_MARK.join(row) for row in parts.itertuples(index=False)]
+    return rows.drop(columns=list(names), errors="ignore").assign(context=pd.Series(joined, rows.index, str))
+
+
+def feature_table(role, rows, known=None):
+    """Numbers are numeric columns, and anything else holds categories, with `|` between several."""
+    table = arrow(rows)
+    names = [feature.column for feature in known] if known is not None else table.column_names[1:]
+    columns, features = {"id": table[0]}, []
+    for at, name in enumerate(names):
+        if pd.api.types.is_numeric_dtype(rows[name]):
+            columns[str(at)] = cells = pa.chunked_array([rows[name].to_numpy(float)])
+            features.append(Spread.of(cells).feature(name))
+        else:
+            columns[str(at)] = pc.split_pattern(table[name], "|")
+            features.append(Feature(name))
+    if titled := "title" in table.column_names:
+        columns["title"] = table["title"]
+    return FeatureTable(role, Source([pa.table(columns)]), tuple(known or features), titled)
+
+
+def extra_tables(links=None, users=None, items=None, context=(), described=None):
+    if links is not None:
+        rows = links if isinstance(links, pd.DataFrame) else frame(links)
+        rows = rows.set_axis(["user", "item", "value"][: rows.shape[1]], axis=1)
+        links = history(rows, COUNTS if "value" in rows else EVENTS, repeats="max")
+        links = replace(links, summary={"rows_kept": len(rows), "skipped": {}})
+    tables = (
+        None if rows is None else feature_table(role, rows, described and described.get(role))
+        for role, rows in (("user", users), ("item", items))
+    )
+    return ExtraTables(links, *tables, tuple(context))
+
+
 def to_pandas(output):
     tables = [table for part in output.parts.collect() for table in output.as_rows(part)]
     return pa.concat_tables(tables).to_pandas() if tables else pd.DataFrame(columns=output.schema.names)
 
 
 class Local:
-    """A model fitted to `rows`, with pandas frames in and out. `earlier` is another, to start from."""
+    """A model fitted to `rows`, with pandas frames in and out. `earlier` is another, to start from.
+
+    `links` has the columns user, friend and perhaps weight. `users` and `items` have the id first.
+    """
 
     def __init__(
         self,
@@ -69,12 +120,20 @@ class Local:
         task_memory=1 << 30,
         chunks=1,
         earlier=None,
+        links=None,
+        users=None,
+        items=None,
+        context=(),
     ):
         self.engine = earlier.engine if earlier else ThreadEngine(blocks, task_memory, threads)
         self.feedback = feedback
-        self.fitted = fit(
-            self.engine, model, history(rows, feedback, chunks), seed, earlier and earlier.fitted
+        self.context = tuple(context)
+        tables = extra_tables(links, users, items, context)
+        rows = situated(rows, context)
+        fitted = fit(
+            self.engine, model, history(rows, feedback, chunks), seed, earlier and earlier.fitted, tables
         )
+        self.fitted = replace(fitted, given=Extras(context=self.context))
         self.trained = self.fitted.trained
         self._types = arrow(rows).schema
 
@@ -87,6 +146,14 @@ class Local:
     def items(self):
         return Table.concat(self.trained.items.collect()).sorted()
 
+    def given(self, links=None, users=None, items=None):
+        """This model as if it were loaded with new links or features."""
+        other = copy.copy(self)
+        tables = extra_tables(links, users, items, self.context, self.trained.extras.described)
+        other.fitted = self.fitted.with_extras(tables, None)
+        other.trained = other.fitted.trained
+        return other
+
     def recommend(self, top_n=10, ratings=None, users=None, allow=None, deny=None, **options):
         """`deny` holds items, or (user, item) pairs."""
         if deny is not None:
@@ -98,6 +165,10 @@ class Local:
             None if allow is None else self._source(item=allow),
             deny,
         )
+        if names := self.trained.extras.context:
+            wanted = options.get("context", {})
+            default = CONTEXT_MARK.join(str(wanted.get(name, "")) for name in names)
+            filters = replace(filters, contexts=Contexts(default))
         output = self.fitted.recommend(
             self._history(ratings), RecommendSettings(top_n=top_n, **options), filters
         )
@@ -109,19 +180,23 @@ class Local:
 
     def predict(self, pairs, ratings=None):
         """`prediction` and `source`, in the order of the pairs."""
-        pairs = frame(pairs)
+        pairs = situated(pairs, self.trained.extras.context)
         source = self._source(user=list(pairs["user"]), item=list(pairs["item"]))
         source.content[0] = source.content[0].add_column(0, "0", pa.array(range(len(pairs)), pa.int64()))
+        if self.trained.extras.context:
+            source.content[0] = source.content[0].append_column("context", arrow(pairs)["context"])
         position = StructField("position", LongType())
-        output = self.fitted.predict(self._history(ratings), Pairs(source, [position], False))
+        output = self.fitted.predict(
+            self._history(ratings), Pairs(source, [position], False, bool(self.trained.extras.context))
+        )
         return to_pandas(output).sort_values("position", ignore_index=True).drop(columns="position")
 
     def measure(self, test, *metrics):
-        blocks = history(test, self.feedback).blocks(self.engine)
+        blocks = history(situated(test, self.context), self.feedback).records(self.engine)
         return measure(self.trained, self.fitted.history, blocks, [Metric.parse(name) for name in metrics])
 
     def _history(self, rows):
-        return None if rows is None else history(rows, self.feedback)
+        return None if rows is None else history(situated(rows, self.context), self.feedback)
 
     def _source(self, **ids):
         return Source(

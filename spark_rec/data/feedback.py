@@ -15,6 +15,8 @@ class Feedback:
     kind: Kind
     scale: tuple[float, float] | None = None
     like_at: float | None = None
+    half_life: str | None = None
+    """As in `input.half_life`. Blocks then have `weights`."""
 
     def strength(self, values: np.ndarray) -> np.ndarray:
         """How strongly each settled value says "like": 0 for no like, else 1 or the count."""

@@ -1,6 +1,6 @@
 """Id columns: kept as they are spelled, and matched across types only where nothing is lost."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from pyspark.sql import Column, DataFrame
@@ -112,6 +112,21 @@ def recast_roles(
     return {role: kind for role, kind in own.items() if kind != types[role]}
 
 
+def ids_as(table: Table, settings: InputSettings, role: str, kind: T.DataType) -> tuple[str, Column]:
+    """The column of a table that has a row for each user or item, and its ids as `kind`."""
+    name = id_roles(table, settings, [role])[role]
+    return name, cast_ids(id_column(table, name), id_type(table, name), kind)
+
+
+def sound_rows(table: Table, needed: Iterable[str]) -> DataFrame:
+    """The scan stops at a broken line: a deny list that loses one lets an item through."""
+    if not table.encoding:
+        return table.frame
+    line = table.broken_line(needed)
+    broken = refuse(f"This line of {table.key} does not fit its columns: ", line, "\nMend or remove it.")
+    return table.frame.where(F.when(line.isNotNull(), broken).otherwise(True))
+
+
 def select_ids(
     table: Table,
     settings: InputSettings,
@@ -121,19 +136,15 @@ def select_ids(
     *,
     optional: Sequence[str] = (),
     keep: bool = False,
+    more: Sequence[Column] = (),
 ) -> DataFrame:
     """A column `user` or `item` of type `types[role]` for each role found; null where no such id can exist.
 
-    With `keep`, they are named `_user` and `_item` and follow the table's own columns.
+    With `keep`, they are named `_user` and `_item` and stand between the table's own columns and `more`.
     """
     table = replace(table, key=key)
     found = id_roles(table, settings, roles, optional)
-    frame = table.frame
-    if table.encoding:
-        # A deny list that loses a line lets an item through, so no line is skipped.
-        line = table.broken_line(found.values())
-        broken = refuse(f"This line of {key} does not fit its columns: ", line, "\nMend or remove it.")
-        frame = frame.where(F.when(line.isNotNull(), broken).otherwise(True))
+    frame = sound_rows(table, found.values())
     ids = [
         cast_ids(id_column(table, name), id_type(table, name), types[role]).alias(
             f"_{role}" if keep else role
@@ -143,4 +154,5 @@ def select_ids(
     if not keep:
         return frame.select(*ids)
     roles_by_name = {} if table.header else {name: role for role, name in found.items()}
-    return frame.select(*(column(name).alias(roles_by_name.get(name, name)) for name in table.types), *ids)
+    own = (column(name).alias(roles_by_name.get(name, name)) for name in table.types)
+    return frame.select(*own, *ids, *more)

@@ -43,12 +43,15 @@ def settle_feedback(
         where = f"The values in the column {name!r} of {ratings.key}"
         kind = settings.declared_feedback or _infer_kind(profile, feedback_hint(name), where)
         feedback = _rating_scale(profile, settings, where) if kind == "ratings" else Feedback(kind)
-    if profile.flaws[Flaw.BAD_TIME] and (feedback.kind == "ratings" or settings.duplicates == "latest"):
+    if profile.flaws[Flaw.BAD_TIME] and (
+        feedback.kind == "ratings" or settings.duplicates == "latest" or settings.time_keys
+    ):
         _check_times(profile, ratings, settings)
     for flaw in profile.skipped:
         log.warning("Skipped %s", _describe(profile, flaw))
     columns = ", ".join(f"{role}: {name}" for role, name in ratings.columns.items())
-    log.info("Read %s rows as %s (%s)", f"{profile.rows:,}", _wording(feedback), columns)
+    source = "" if ratings.key == "input.path" else f" of {ratings.key}"
+    log.info("Read %s rows%s as %s (%s)", f"{profile.rows:,}", source, _wording(feedback), columns)
     return feedback
 
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 FLAW = "flaw"
 """An optional column: null for a sound row, else a flaw's code and then the row's text."""
 
-_SAMPLES = 3
+_SAMPLES, _FEW_VALUES = 3, 20
 
 
 class Flaw(Enum):
@@ -64,7 +64,10 @@ class Profile:
 
     def summary(self) -> dict[str, Any]:
         skipped = {f.value: {"rows": rows, "samples": self.samples[f]} for f, rows in self.skipped.items()}
-        return {"rows_read": self.rows_read, "rows_kept": self.rows, "skipped": skipped}
+        summary = {"rows_read": self.rows_read, "rows_kept": self.rows, "skipped": skipped}
+        if 1 < len(self.histogram) <= _FEW_VALUES:
+            summary["values"] = {f"{value:.3g}": rows for value, rows in sorted(self.histogram.items())}
+        return summary
 
 
 def screen(batch: pa.Table) -> tuple[pa.Table, Profile]:

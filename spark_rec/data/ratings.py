@@ -19,7 +19,7 @@ from spark_rec.data.table import Table, column
 @dataclass(frozen=True)
 class Ratings:
     rows: DataFrame
-    """`user`, `item`, and where they are needed `value`, `time` and `flaw`. Pass its batches to `screen`."""
+    """`user`, `item`, and where they are needed `value`, `time`, `context` and `flaw`, for `screen`."""
     columns: dict[str, str]
     """The source column of each role."""
     key: str = "input.path"
@@ -43,9 +43,9 @@ class Ratings:
         return replace(self, rows=self.rows.withColumns({**ids, FLAW: F.coalesce(*flaws)}))
 
 
-def prepare_ratings(table: Table, settings: InputSettings) -> Ratings:
-    """Give the columns their roles and types. Runs no Spark job."""
-    roles = rating_roles(table, settings)
+def prepare_ratings(table: Table, settings: InputSettings, timed: bool = False) -> Ratings:
+    """Give the columns their roles and types. With `timed`, any timestamp is read. Runs no Spark job."""
+    roles = rating_roles(table, settings, timed)
     selected = {role: id_column(table, roles[role]) for role in ("user", "item")}
     # `screen` finds null ids and NaN itself. These are the flaws that only the source row shows.
     flaws = []
@@ -67,11 +67,13 @@ def prepare_ratings(table: Table, settings: InputSettings) -> Ratings:
             low, high = (F.lit(end).cast("float") for end in settings.scale)
             flag(Flaw.OFF_SCALE, ~F.isnan(value) & ~value.between(low, high), name)
         additive = (settings.declared_feedback or feedback_hint(name)) == "counts"
-        if "timestamp" in roles and (settings.duplicates or ("sum" if additive else "latest")) == "latest":
-            name = roles["timestamp"]
-            time = selected["time"] = values.time(table, name, settings)
-            if isinstance(table.types[name], StringType):
-                flag(Flaw.BAD_TIME, time.isNull() & (column(name) != ""), name)
+        timed |= (settings.duplicates or ("sum" if additive else "latest")) == "latest"
+    if timed and (name := roles.get("timestamp")):
+        time = selected["time"] = values.time(table, name, settings)
+        if isinstance(table.types[name], StringType):
+            flag(Flaw.BAD_TIME, time.isNull() & (column(name) != ""), name)
+    if settings.context:
+        selected["context"] = values.context(table, settings.context)
     if flaws:
         selected[FLAW] = F.coalesce(*flaws)
     return Ratings(

@@ -19,9 +19,12 @@ _SHAPE = (
 )
 
 
-def rating_roles(table: Table, settings: InputSettings) -> dict[str, str]:
-    """The column of each role that the feedback needs. `user` and `item` are always there."""
-    roles: dict[str, str] = {}
+def rating_roles(table: Table, settings: InputSettings, timed: bool = False) -> dict[str, str]:
+    """The column of each role that the feedback needs. `user` and `item` are always there.
+
+    With `timed`, the timestamp is looked for even where no repeat needs it.
+    """
+    roles = {f"context {at + 1}": context_column(table, name) for at, name in enumerate(settings.context)}
     for role, name in settings.columns.model_dump(exclude_none=True).items():
         if (found := declared_column(table, name)) is None:
             advice = nearest(name, table.types) if table.header else "With no header, give a position from 1."
@@ -31,7 +34,7 @@ def rating_roles(table: Table, settings: InputSettings) -> dict[str, str]:
         roles[role] = found
     feedback = settings.declared_feedback
     if table.header:
-        _by_name(table, roles, feedback)
+        _by_name(table, roles, feedback, timed)
     else:
         _by_position(table, roles)
     if feedback == "events":
@@ -42,6 +45,13 @@ def rating_roles(table: Table, settings: InputSettings) -> dict[str, str]:
             "Name it with input.columns.rating, or set input.feedback=events."
         )
     return roles
+
+
+def context_column(table: Table, name: str) -> str:
+    if (found := declared_column(table, name)) is None:
+        advice = nearest(name, table.types) if table.header else "With no header, give a position from 1."
+        raise DataError(f"input.context names {name!r}, but {table.key} has no such column. {advice}")
+    return found
 
 
 def declared_column(table: Table, name: str) -> str | None:
@@ -79,7 +89,7 @@ def _mostly(values: Sequence[str], test: Callable[[str], object]) -> bool:
     return 2 * sum(bool(test(value)) for value in values) > len(values)
 
 
-def _holds_times(table: Table, name: str) -> bool:
+def holds_times(table: Table, name: str) -> bool:
     return isinstance(table.types[name], _TEMPORAL) or _mostly(table.head.get(name, ()), _TIME.fullmatch)
 
 
@@ -92,10 +102,10 @@ def _may_be_timestamp(table: Table, name: str) -> bool:
     if name not in table.head:
         return not isinstance(table.types[name], StringType) or words(name)[-1:] != ["time"]
     score = fit(name, "timestamp")
-    return score == 3 or _holds_times(table, name) or (score == 2 and _holds_numbers(table, name))
+    return score == 3 or holds_times(table, name) or (score == 2 and _holds_numbers(table, name))
 
 
-def _by_name(table: Table, roles: dict[str, str], feedback: str | None) -> None:
+def _by_name(table: Table, roles: dict[str, str], feedback: str | None, timed: bool) -> None:
     for role in ("user", "item"):
         if found := roles.get(role) or named_column(table, role, _free(table, roles)):
             roles[role] = found
@@ -104,17 +114,13 @@ def _by_name(table: Table, roles: dict[str, str], feedback: str | None) -> None:
                 f"Cannot tell the {role} column of {table.key}: {listing(table)}. "
                 f"Name it with input.columns.{role}. {_SHAPE}."
             )
-    if feedback == "events":
-        return
-    if found := roles.get("rating") or named_column(table, "rating", _free(table, roles)):
-        roles["rating"] = found
-    else:
-        _unnamed_value(table, roles, feedback)
-    if (
-        "rating" in roles
-        and "timestamp" not in roles
-        and (feedback or feedback_hint(roles["rating"])) != "counts"
-    ):
+    if feedback != "events":
+        if found := roles.get("rating") or named_column(table, "rating", _free(table, roles)):
+            roles["rating"] = found
+        else:
+            _unnamed_value(table, roles, feedback)
+    settles = "rating" in roles and (feedback or feedback_hint(roles["rating"])) not in ("counts", "events")
+    if "timestamp" not in roles and (timed or settles):
         candidates = [name for name in _free(table, roles) if _may_be_timestamp(table, name)]
         if found := named_column(table, "timestamp", candidates):
             roles["timestamp"] = found
@@ -126,7 +132,7 @@ def _unnamed_value(table: Table, roles: dict[str, str], feedback: str | None) ->
         name
         for name in _free(table, roles)
         if _holds_numbers(table, name) and may_be_feedback(name)
-        if not _holds_times(table, name) and not fit(name, "timestamp")
+        if not holds_times(table, name) and not fit(name, "timestamp")
     ]
     if len(numbers) != 1:
         return
@@ -145,7 +151,7 @@ def _by_position(table: Table, roles: dict[str, str]) -> None:
             f"{table.key} has one column, but needs a user and an item on each line. "
             "If it has them, set input.separator to what lies between."
         )
-    if len(names) > 4:
+    if len(names) - sum(role.startswith("context") for role in roles) > 4:
         if {"user", "item"} <= roles.keys():
             return
         raise DataError(
@@ -155,7 +161,7 @@ def _by_position(table: Table, roles: dict[str, str]) -> None:
     for role in ("user", "item", "timestamp", "rating"):
         free = [name for name in names if name not in roles.values()]
         if role == "timestamp":
-            free = [name for name in free if _holds_times(table, name)][-1:] or [
+            free = [name for name in free if holds_times(table, name)][-1:] or [
                 name for name in free[1:] if _holds_numbers(table, name)
             ]
         if free and role not in roles:

@@ -1,11 +1,29 @@
 """The `input` section of the job file."""
 
-from typing import ClassVar, Literal, Self
+import re
+from datetime import UTC, date, datetime
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from spark_rec.errors import ConfigError
 from spark_rec.settings import Settings
+
+_UNITS = {"hour": 3600, "day": 86_400, "week": 7 * 86_400, "month": 30 * 86_400, "year": 365 * 86_400}
+
+
+def duration(text: str) -> float | None:
+    """The seconds in `30 days`, `12h` or `1.5 years`."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([hdwy]|hour|day|week|month|year)s?", text.strip().lower())
+    if match is None:
+        return None
+    return float(match[1]) * next(size for unit, size in _UNITS.items() if unit.startswith(match[2]))
+
+
+def moment(text: str) -> float:
+    """The epoch seconds of an ISO date or time, which is in UTC unless it names a zone."""
+    parsed = datetime.fromisoformat(text.strip())
+    return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
 
 
 class ColumnSettings(Settings):
@@ -29,7 +47,12 @@ class InputSettings(Settings):
     section: ClassVar[str] = "input."
 
     path: str | None = None
-    """A file, folder, glob or URI (CSV, TSV, Parquet, ORC or JSON Lines), or `table:db.name`."""
+    """A file, folder, glob or URI (CSV, TSV, Parquet, ORC or JSON Lines), a Delta folder, `table:db.name`
+    or `jdbc:URL#table`."""
+    query: str | None = None
+    """A SQL query that gives the rows, where `input.path` is a JDBC URL."""
+    password: str | None = Field(default=None, repr=False)
+    """The password for JDBC inputs, best written as `${NAME}`. Unlike one in the URL, it needs no escapes."""
     columns: ColumnSettings = Field(default_factory=ColumnSettings)
     """The columns that hold the user, item, rating and timestamp."""
     feedback: Literal["ratings", "counts", "events"] | None = None
@@ -40,6 +63,28 @@ class InputSettings(Settings):
     """The lowest rating that is a like. Default: anything above the middle of the scale."""
     duplicates: Literal["latest", "sum", "mean", "max"] | None = None
     """How repeats of a user and item combine. Default: the latest rating wins; counts and events add up."""
+    since: str | None = None
+    """Train on rows from this ISO date or time on, or on a span before the latest row, such as `90 days`."""
+    until: str | None = None
+    """Train on rows before this ISO date or time."""
+    half_life: str | None = None
+    """The age at which a like counts half, such as `30 days`. Default: all count the same."""
+    min_user_rows: int = Field(default=1, ge=1)
+    """Train only on users with at least this many items."""
+    min_item_rows: int = Field(default=1, ge=1)
+    """Train only on items with at least this many users, and recommend no others."""
+    links: str | None = None
+    """A table of directed social links: user, friend and perhaps a weight."""
+    users: str | None = None
+    """A table with the features of users."""
+    items: str | None = None
+    """A table with the features and the titles of items."""
+    context: list[str] = []
+    """The columns of the input that tell the situation of a rating, such as ["time", "companion"]."""
+    features: list[str] | None = None
+    """The columns of `input.users` and `input.items` to use as features. Default: all."""
+    categorical: list[str] = []
+    """Feature columns whose numbers stand for categories, where neither name nor values tell."""
     encoding: str = "utf-8"
     """The encoding of text files, such as latin-1, cp1252 or utf-16."""
     separator: str | None = Field(default=None, min_length=1)
@@ -64,6 +109,29 @@ class InputSettings(Settings):
             raise ValueError("Name an encoding such as utf-8, latin-1, cp1252 or utf-16") from None
         return name
 
+    @field_validator("context", "features", "categorical", mode="before")
+    @classmethod
+    def _listed(cls, names: Any) -> Any:
+        return [name.strip() for name in names.split(",")] if isinstance(names, str) else names
+
+    @field_validator("since", "until", mode="before")
+    @classmethod
+    def _moment(cls, value: Any, info: ValidationInfo) -> Any:
+        text = value.isoformat() if isinstance(value, date) else value
+        if text is not None and not (info.field_name == "since" and duration(str(text))):
+            try:
+                moment(str(text))
+            except ValueError:
+                raise ValueError("Write an ISO date or time, such as 2026-03-01") from None
+        return text
+
+    @field_validator("half_life")
+    @classmethod
+    def _span(cls, text: str | None) -> str | None:
+        if text is not None and not duration(text):
+            raise ValueError("Write a number of hours, days, weeks, months or years, such as 30 days")
+        return text
+
     @field_validator("separator")
     @classmethod
     def _spelled_separator(cls, text: str | None) -> str | None:
@@ -81,6 +149,21 @@ class InputSettings(Settings):
         if self.scale and self.like_at is not None and self.like_at > self.scale[1]:
             raise ConfigError("input.like_at is above input.scale, so nothing would be a like. Lower it.")
         return self
+
+    @property
+    def paths(self) -> dict[str, str | None]:
+        """The tables that these settings name, by key."""
+        return {f"input.{key}": getattr(self, key) for key in ("path", "links", "users", "items")}
+
+    def untrimmed(self) -> Self:
+        """For a table whose every row counts in full, such as one of test rows."""
+        whole = dict.fromkeys(("since", "until", "half_life")) | {"min_user_rows": 1, "min_item_rows": 1}
+        return self.model_copy(update=whole)
+
+    @property
+    def time_keys(self) -> list[str]:
+        """The keys in use that need each row's time."""
+        return [f"input.{key}" for key in ("since", "until", "half_life") if getattr(self, key)]
 
     @property
     def declared_feedback(self) -> Literal["ratings", "counts", "events"] | None:

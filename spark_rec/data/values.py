@@ -1,18 +1,23 @@
-"""Numbers and times as Spark expressions, however they are spelled. What cannot be read is null."""
+"""Numbers, times and categories as Spark expressions, in any spelling. What cannot be read is null."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from spark_rec.data.failures import refuse
+from spark_rec.data.roles import declared_column
 from spark_rec.data.settings import InputSettings
 from spark_rec.data.table import Table, column
 from spark_rec.errors import DataError
 
+CONTEXT_MARK = "\x1f"
+"""Stands between the values of a context's columns."""
+
 _THOUSANDS = r"^[+-]?[1-9]\d{{0,2}}([{}]\d{{3}})+$"
+_WHOLE = r"^(-?\d+)\.0+$"
 _SPACES = " \u00a0\u202f"
 _SPACED = re.compile(rf"\d{{1,3}}([{_SPACES}]\d{{3}})+([.,]\d*)?")
 _EPOCH = r"^[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?$"
@@ -72,7 +77,7 @@ def time(table: Table, name: str, settings: InputSettings) -> Column:
     if isinstance(kind, T.NumericType):
         return F.nanvl(cell.cast("double"), F.lit(None))
     if isinstance(kind, T.DateType | T.TimestampType | T.TimestampNTZType):
-        return F.unix_micros(cell.cast("timestamp"))
+        return cell.cast("timestamp").cast("double")
     if not isinstance(kind, T.StringType):
         raise DataError(
             f"The column {name!r} of {table.key} holds {kind.simpleString()}, not times. "
@@ -112,3 +117,30 @@ def _numeric_date_patterns(head: Sequence[str]) -> list[str]:
     if day_first == month_first:
         return []
     return [mark.join(("d", "M", year) if day_first else ("M", "d", year))]
+
+
+def category(table: Table, name: str) -> Column:
+    """The column as text that is the same in every format: 3 for 3.0, and empty for a missing value."""
+    kind, text = table.types[name], F.trim(column(name).cast("string"))
+    if table.encoding:
+        text = table.intact(text, "The value")
+    if isinstance(kind, T.FloatType | T.DoubleType):
+        text = F.when(~F.isnan(column(name)), text)
+    text = F.when(F.lower(text).isin("true", "false"), F.lower(text)).otherwise(text)
+    return F.ifnull(F.regexp_replace(text, _WHOLE, "$1"), F.lit(""))
+
+
+def plain_category(text: str) -> str:
+    """`category`, for a value in a setting."""
+    text = text.strip().replace(CONTEXT_MARK, " ")
+    return text.lower() if text.lower() in ("true", "false") else re.sub(_WHOLE, r"\1", text)
+
+
+def context(table: Table, names: Sequence[str], defaults: Mapping[str, str] | None = None) -> Column:
+    """The values of these columns, joined. A column that the table lacks counts as empty."""
+    parts = []
+    for name in names:
+        found, default = declared_column(table, name), F.lit((defaults or {}).get(name, ""))
+        value = F.translate(category(table, found), CONTEXT_MARK, " ") if found else default
+        parts.append(F.when(value != "", value).otherwise(default))
+    return F.concat_ws(CONTEXT_MARK, *parts)

@@ -1,6 +1,6 @@
 """From rows in any order to sparse blocks, with one exchange."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,8 +9,10 @@ import pyarrow as pa
 
 from spark_rec.engine.dataflow import Blocked, Engine, Source, each, exchange
 from spark_rec.engine.ids import by_home, encode, find, homes, merge
-from spark_rec.kernels.repeats import settle_repeats
+from spark_rec.kernels.repeats import group_repeats, settle_repeats
 from spark_rec.kernels.sparse import Csr, compact, group, narrowed, recode
+
+NO_TIME = -(2**53)
 
 
 @dataclass(frozen=True)
@@ -23,21 +25,30 @@ class Entries:
     columns: np.ndarray
     values: np.ndarray | None = None
     times: np.ndarray | None = None
+    contexts: pa.DictionaryArray | None = None
+    weights: np.ndarray | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         codes = narrowed(self.rows, len(self.row_ids)), narrowed(self.columns, len(self.column_ids))
-        return _widened, (self.row_ids, self.column_ids, *codes, self.values, self.times)
+        return _widened, (self.row_ids, self.column_ids, *codes, self.values, *_marks(self))
 
     @classmethod
     def of(cls, table: pa.Table) -> "Entries":
-        """From the columns `user` and `item`, and `value` and `time` where there are any."""
+        """From the columns `user` and `item`, and `value`, `time` and `context` where there are any."""
         (users, rows), (items, columns) = encode(table["user"]), encode(table["item"])
-        values = times = None
+        values = times = contexts = None
         if "value" in table.column_names:
             values = table["value"].to_numpy().astype(np.float32)
         if "time" in table.column_names:
-            times = table["time"].fill_null(-(2**53)).to_numpy()
-        return cls(users, items, rows, columns, values, times)
+            times = table["time"].fill_null(NO_TIME).to_numpy()
+        if "context" in table.column_names:
+            contexts = table["context"].combine_chunks().dictionary_encode()
+        return cls(users, items, rows, columns, values, times, contexts)
+
+    def take(self, cells: np.ndarray) -> "Entries":
+        """Those cells, with every id."""
+        arrays = _taken((self.rows, self.columns, self.values, *_marks(self)), cells)
+        return Entries(self.row_ids, self.column_ids, *arrays)
 
     def split(self, blocks: int) -> dict[int, "Entries"]:
         """A piece for every block, with all the row ids that live there and only the column ids it uses."""
@@ -53,10 +64,17 @@ class Entries:
                 self.column_ids.take(used),
                 recode(recode(cells, self.rows), local),
                 columns,
-                None if self.values is None else self.values[cells],
-                None if self.times is None else self.times[cells],
+                *_taken((self.values, *_marks(self)), cells),
             )
         return pieces
+
+
+def _marks(cells: "Entries | Block") -> tuple[Any, ...]:
+    return cells.times, cells.contexts, cells.weights
+
+
+def _taken(arrays: Iterable[Any], cells: np.ndarray) -> list[Any]:
+    return [None if array is None else array.take(cells) for array in arrays]
 
 
 def _widened(
@@ -73,9 +91,16 @@ class Block:
     ids: pa.Array
     column_ids: pa.Array
     matrix: Csr
+    times: np.ndarray | None = None
+    """Of each entry's latest row, in epoch seconds; NaN where it has none."""
+    contexts: pa.DictionaryArray | None = None
+    """Each entry's context, from a sorted dictionary. A row then holds a column once for each context."""
+    weights: np.ndarray | None = None
+    """What its age leaves of each entry's strength, from 0 to 1."""
 
     @classmethod
-    def assemble(cls, pieces: Iterable[Entries], repeats: str = "sum") -> "Block":
+    def assemble(cls, pieces: Iterable[Entries], repeats: str = "sum", timed: bool = False) -> "Block":
+        """Without `timed`, times only settle repeats."""
         pieces = list(pieces)
         ids, row_places = merge([piece.row_ids for piece in pieces])
         column_ids, column_places = merge([piece.column_ids for piece in pieces])
@@ -88,8 +113,29 @@ class Block:
             )
         if pieces[0].times is not None:
             times = np.concatenate([piece.times for piece in pieces])
-        shape = len(ids), len(column_ids)
-        return cls(ids, column_ids, settle_repeats(rows, columns, values, times, shape, repeats))
+        shape, contexts = (len(ids), len(column_ids)), None
+        if pieces[0].contexts is not None:
+            # A column in one context counts as a column of its own while repeats are settled.
+            names, codes = _merged_contexts([piece.contexts for piece in pieces])
+            stride = np.int64(max(len(names), 1))
+            cells, columns = np.unique(columns * stride + codes, return_inverse=True)
+            shape, columns = (len(ids), len(cells)), columns.astype(np.int32)
+        matrix = settle_repeats(rows, columns, values, times, shape, repeats)
+        if pieces[0].contexts is not None:
+            indices, codes = (part.astype(np.int32) for part in np.divmod(cells[matrix.indices], stride))
+            matrix = replace(matrix, indices=indices, width=len(column_ids))
+            contexts = pa.DictionaryArray.from_arrays(codes, names)
+
+        latest = weights = None
+        if (timed and times is not None) or pieces[0].weights is not None:
+            repeated = group_repeats(rows, columns, shape)
+            if timed and times is not None:
+                latest = repeated.largest(times).astype(np.float64)
+                latest[latest == NO_TIME] = np.nan
+            if pieces[0].weights is not None:
+                weights = np.concatenate([piece.weights for piece in pieces])
+                weights = repeated.mean(weights, values) if repeats == "sum" else repeated.largest(weights)
+        return cls(ids, column_ids, matrix, latest, contexts, weights)
 
     def entries(self) -> Entries:
         return Entries(
@@ -98,18 +144,22 @@ class Block:
 
     def where(self, keep: np.ndarray) -> "Block":
         """Only the marked entries. Every id stays, with an empty row or column if need be."""
-        return replace(self, matrix=self.matrix.where(keep))
+        return self._cut(self.ids, self.column_ids, lambda matrix: matrix.where(keep))
 
     def with_values(self, values: np.ndarray | None) -> "Block":
         return replace(self, matrix=self.matrix.with_values(values))
 
     def rows(self, ids: pa.Array) -> "Block":
         """A row for each of `ids`, empty for one that is not here."""
-        return (
-            self
-            if ids.equals(self.ids)
-            else Block(ids, self.column_ids, self.matrix.take(find(ids, self.ids)))
-        )
+        if ids.equals(self.ids):
+            return self
+        rows = find(ids, self.ids)
+        return self._cut(ids, self.column_ids, lambda matrix: matrix.take(rows))
+
+    def columns(self, column_ids: pa.Array) -> "Block":
+        """`against`, as a block."""
+        places = find(self.column_ids, column_ids)
+        return self._cut(self.ids, column_ids, lambda matrix: matrix.renumbered(places, len(column_ids)))
 
     def against(self, column_ids: pa.Array) -> Csr:
         """The matrix with the sorted `column_ids` as its columns. Entries in other columns are left out."""
@@ -122,9 +172,31 @@ class Block:
         rows, matrix = np.flatnonzero(self.matrix.sizes), self.matrix
         used, indices = compact(matrix.indices, matrix.width)
         indptr = np.append(matrix.indptr[rows], matrix.indptr[-1])
-        return Block(
-            self.ids.take(rows), self.column_ids.take(used), Csr(indptr, indices, matrix.values, len(used))
-        )
+        matrix = Csr(indptr, indices, matrix.values, len(used))
+        return replace(self, ids=self.ids.take(rows), column_ids=self.column_ids.take(used), matrix=matrix)
+
+    def _cut(self, ids: pa.Array, column_ids: pa.Array, pick: Callable[[Csr], Csr]) -> "Block":
+        marks: Sequence[Any] = _marks(self)
+        if any(mark is not None for mark in marks):
+            positions = replace(self.matrix, values=np.arange(len(self.matrix.indices)))
+            marks = _taken(marks, pick(positions).data)
+        return Block(ids, column_ids, pick(self.matrix), *marks)
+
+
+def by_pair(block: Block, repeats: str) -> Block:
+    """One entry for each row and column, whatever their contexts. `latest` gives the mean of the contexts."""
+    if block.contexts is None:
+        return block
+    times = None if block.times is None else np.nan_to_num(block.times, nan=NO_TIME)
+    cells = replace(block.entries(), times=times, weights=block.weights)
+    return Block.assemble([cells], "mean" if repeats == "latest" else repeats, timed=True)
+
+
+def _merged_contexts(parts: Sequence[pa.DictionaryArray]) -> tuple[pa.Array, np.ndarray]:
+    names, places = merge([part.dictionary for part in parts])
+    codes = [place[part.indices.to_numpy()] for part, place in zip(parts, places, strict=True)]
+    used, compacted = compact(np.concatenate(codes), len(names))
+    return names.take(used), compacted
 
 
 def _recoded(codes: Sequence[np.ndarray], places: Sequence[np.ndarray]) -> np.ndarray:
@@ -136,16 +208,16 @@ def _ones(piece: Entries) -> np.ndarray:
 
 
 def build_blocks(
-    engine: Engine, source: Source[Entries], repeats: str, values: bool = True
+    engine: Engine,
+    source: Source[Any],
+    repeats: str,
+    prepare: Callable[[Any], Entries] = lambda chunk: chunk,
+    timed: bool = False,
 ) -> Blocked[Block]:
-    """Blocks of users, with each repeated cell settled by the rule `repeats`. `source` must not be empty."""
+    """Blocks of rows, with each repeated cell settled by the rule `repeats`. `source` must not be empty."""
     blocks = engine.blocks
-
-    def split(chunk: Entries) -> dict[int, Entries]:
-        times = chunk.times if values and repeats == "latest" else None
-        return replace(chunk, values=chunk.values if values else None, times=times).split(blocks)
-
-    return each(Block.assemble, engine.scatter(source, split), repeats)
+    pieces = engine.scatter(source, lambda chunk: prepare(chunk).split(blocks))
+    return each(Block.assemble, pieces, repeats, timed)
 
 
 def transpose(by_row: Blocked[Block]) -> Blocked[Block]:

@@ -1,7 +1,8 @@
 """A table of interactions, from its one scan to blocks of users."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -14,10 +15,11 @@ from spark_rec.data.profile import Profile, screen
 from spark_rec.data.ratings import prepare_ratings
 from spark_rec.data.settings import InputSettings
 from spark_rec.data.table import Table
-from spark_rec.engine.blocks import Block, Entries, build_blocks
-from spark_rec.engine.dataflow import Blocked, Engine, Source
+from spark_rec.engine.blocks import Block, Entries, build_blocks, by_pair
+from spark_rec.engine.dataflow import Blocked, Engine, Source, each
 from spark_rec.engine.runner import Runner
 from spark_rec.engine.sizing import Size, Sketch
+from spark_rec.engine.trimming import Calendar, Window, with_minimums
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,39 @@ class History:
     types: dict[str, DataType]
     size: Size
     summary: dict[str, Any]
+    timed: bool = False
+    """Whether `records` have times."""
+    window: Window = field(default_factory=Window)
+    minimums: tuple[int, int] = (1, 1)
+    """The fewest entries of a user, and of an item, that is trained on."""
+
+    @property
+    def trims(self) -> bool:
+        """Whether `records` may lack some of the rows."""
+        return self.window.trims or self.minimums != (1, 1)
 
     def blocks(self, engine: Engine) -> Blocked[Block]:
-        return build_blocks(engine, self.source, self.repeats, values=self.feedback.kind != "events")
+        """Every row, with an entry for each pair."""
+        return each(by_pair, self._build(engine, Window(), False), self.repeats)
+
+    def records(self, engine: Engine) -> Blocked[Block]:
+        """The rows to learn from, with their contexts and weights, and their times if `timed`."""
+        records = self._build(engine, self.window, self.timed)
+        if self.window.trims:
+            records = each(Block.trimmed, records)
+        return records if self.minimums == (1, 1) else with_minimums(records, *self.minimums)
+
+    def _build(self, engine: Engine, window: Window, timed: bool) -> Blocked[Block]:
+        valued = self.feedback.kind != "events"
+        needs_times = timed or (valued and self.repeats == "latest")
+
+        def prepare(chunk: Entries) -> Entries:
+            chunk = window.applied(chunk, timed)
+            return replace(
+                chunk, values=chunk.values if valued else None, times=chunk.times if needs_times else None
+            )
+
+        return build_blocks(engine, self.source, self.repeats, prepare, timed)
 
 
 def read_history(
@@ -41,23 +73,30 @@ def read_history(
     settings: InputSettings,
     feedback: Feedback | None = None,
     types: Mapping[str, DataType] | None = None,
+    timed: bool = False,
 ) -> History:
     """Scan `table`. Rows that go with a model, or test it, are given its `feedback` and id `types`."""
     if feedback:
         settings = settings.model_copy(update={"feedback": feedback.kind, "like_at": feedback.like_at})
-    ratings = prepare_ratings(table, settings).cast(types or {})
+    clocked = timed or bool(settings.time_keys)
+    ratings = prepare_ratings(table, settings, clocked).cast(types or {})
     with reading(table.key):
-        source, notes = runner.read(ratings.rows, _screen, narrow=True)
-    profile = sum((profile for profile, _ in notes), Profile())
+        source, notes = runner.read(ratings.rows, partial(_screen, clocked), narrow=True)
+    profile = sum((profile for profile, _, _ in notes), Profile())
     found = settle_feedback(profile, ratings, settings, feedback)
+    found = replace(found, half_life=settings.half_life)
     repeats = settings.duplicates or ("latest" if found.kind == "ratings" else "sum")
-    size = sum((sketch for _, sketch in notes), Sketch()).size()
-    return History(
-        source, found, repeats, ratings.types, size, {"columns": ratings.columns, **profile.summary()}
-    )
+    size = sum((sketch for _, sketch, _ in notes), Sketch()).size()
+    calendar = sum((calendar for _, _, calendar in notes), Calendar())
+    window = Window.of(settings, calendar, profile.rows, table.key)
+    summary = {"columns": ratings.columns, **profile.summary(), **window.summary()}
+    # Rows that go with a model are few, and every one of them counts.
+    minimums = (1, 1) if feedback else (settings.min_user_rows, settings.min_item_rows)
+    timed = timed and 2 * calendar.rows > profile.rows
+    return History(source, found, repeats, ratings.types, size, summary, timed, window, minimums)
 
 
-def _screen(rows: pa.Table) -> tuple[Entries, tuple[Profile, Sketch]]:
+def _screen(clocked: bool, rows: pa.Table) -> tuple[Entries, tuple[Profile, Sketch, Calendar]]:
     good, profile = screen(rows)
     entries = Entries.of(good)
-    return entries, (profile, Sketch.of(entries))
+    return entries, (profile, Sketch.of(entries), Calendar.of(entries.times if clocked else None))

@@ -1,5 +1,7 @@
 """One value for each cell that the input holds more than once, whatever the order of its rows."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from spark_rec.kernels.sparse import Csr, sort_entries
@@ -15,9 +17,7 @@ def settle_repeats(
 ) -> Csr:
     """`rule` is `sum`, `mean`, `max` or `latest`. Values that tie for latest are averaged."""
     matrix = sort_entries(rows, columns, values, shape)
-    first = np.ones(len(rows) + 1, bool)
-    np.not_equal(matrix.indices[1:], matrix.indices[:-1], out=first[1:-1])
-    first[matrix.indptr] = True
+    first = _firsts(matrix)
     if first.all():
         return matrix
 
@@ -25,9 +25,7 @@ def settle_repeats(
     starts, data = bounds[:-1], matrix.data
     counted = np.ones(len(data), bool)
     if rule == "latest" and times is not None:
-        # The sort is stable and moves its values untouched, so it can carry positions in their place.
-        positions = np.arange(len(rows), dtype=np.int32).view(np.float32)
-        times = times[sort_entries(rows, columns, positions, shape).data.view(np.int32)]
+        times = times[group_repeats(rows, columns, shape).order]
         counted = times == np.repeat(np.maximum.reduceat(times, starts), np.diff(bounds))
     if rule == "max":
         settled = np.maximum.reduceat(data, starts)
@@ -36,3 +34,33 @@ def settle_repeats(
         if rule != "sum":
             settled /= np.add.reduceat(counted, starts, dtype=np.int64)
     return matrix.where(first[:-1]).with_values(settled)
+
+
+class Repeats(NamedTuple):
+    """The input's rows in the order of their cells, and where each cell's rows start."""
+
+    order: np.ndarray
+    starts: np.ndarray
+
+    def largest(self, per_row: np.ndarray) -> np.ndarray:
+        return np.maximum.reduceat(per_row[self.order], self.starts)
+
+    def mean(self, per_row: np.ndarray, sizes: np.ndarray | None) -> np.ndarray:
+        """Weighted by the magnitudes of `sizes`."""
+        shares = np.ones(len(per_row)) if sizes is None else np.abs(sizes[self.order], dtype=float) + 1e-30
+        sums = np.add.reduceat(per_row[self.order] * shares, self.starts)
+        return (sums / np.add.reduceat(shares, self.starts)).astype(np.float32)
+
+
+def group_repeats(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> Repeats:
+    # The sort is stable and moves its values untouched, so it can carry positions in their place.
+    matrix = sort_entries(rows, columns, np.arange(len(rows), dtype=np.int32).view(np.float32), shape)
+    return Repeats(matrix.data.view(np.int32), np.flatnonzero(_firsts(matrix)[:-1]))
+
+
+def _firsts(matrix: Csr) -> np.ndarray:
+    """Whether each entry starts a cell, and True for the end."""
+    first = np.ones(len(matrix.indices) + 1, bool)
+    np.not_equal(matrix.indices[1:], matrix.indices[:-1], out=first[1:-1])
+    first[matrix.indptr] = True
+    return first

@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from spark_rec.errors import ConfigError
-from spark_rec.models import baselines, factorization, implicit, neighbors
+from spark_rec.models import auto, baselines, context, factorization, implicit, machines, neighbors, social
 
 if TYPE_CHECKING:
     from spark_rec.models.base import Model
 
-_FAMILIES = (baselines, neighbors, factorization, implicit)
+_FAMILIES = (baselines, neighbors, factorization, implicit, social, context, machines, auto)
 REGISTRY = {name: f"{family.__name__}.{path}" for family in _FAMILIES for name, path in family.MODELS.items()}
-DEFAULT = "ials"
+DEFAULT, FACTORS = "ials", "ials"
 
 
 def model_class(name: str) -> type["Model"]:

@@ -5,14 +5,16 @@ from dataclasses import dataclass, field
 from os import PathLike
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
+import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, each
 from spark_rec.engine.tables import Table
+from spark_rec.errors import ConfigError
 from spark_rec.models.dataset import Dataset
 from spark_rec.recommend.dense import Dense
-from spark_rec.recommend.scorer import Scorer
+from spark_rec.recommend.scorer import Scorer, Scores
 from spark_rec.settings import Settings
 
 if TYPE_CHECKING:
@@ -31,6 +33,10 @@ class Parameters:
     items: Learned = field(default_factory=dict)
     shared: dict[str, Any] = field(default_factory=dict)
     """What belongs to no user or item, as JSON values."""
+    tables: dict[str, Blocked[Table]] = field(default_factory=dict)
+    """Further tables, such as `features`. Their ids are text, and each stands in the block where it lives."""
+    model: "Model | None" = None
+    """The settings, where training has settled some."""
 
 
 class Model(Settings):
@@ -43,6 +49,10 @@ class Model(Settings):
     """A model of ratings also predicts them. A model of likes only ranks."""
     personal: ClassVar[bool] = True
     """Whether users with different tastes get different orders."""
+    uses: ClassVar[frozenset[str]] = frozenset()
+    """Which of `links`, `context` and `features` it learns from."""
+    needs: ClassVar[str | None] = None
+    """The one of those that it is refused without."""
 
     def fit(
         self,
@@ -53,7 +63,10 @@ class Model(Settings):
         engine: dict[str, Any] | None = None,
         **input: Any,
     ) -> "Recommender":
-        """Train on the session of `ratings`. `engine` and `input` take those sections' keys."""
+        """Train on the session of `ratings`. `engine` and `input` take those sections' keys.
+
+        `links`, `users` and `items` may be DataFrames.
+        """
         from spark_rec.api import Recommender
 
         return Recommender.fit(self, ratings, seed, warm_start, engine or {}, input)
@@ -62,6 +75,18 @@ class Model(Settings):
     def width(self) -> int:
         """About how many numbers the model keeps for each user and item, for sizing the blocks."""
         return 1
+
+    def aimed(self, lists: bool, ratings: bool) -> Self:
+        """These settings, for a job that will ask for lists, for predicted ratings or for both."""
+        return self
+
+    def needs_likes(self, feedback: str) -> bool:
+        """Whether it has nothing to learn from feedback of this kind unless some of it is likes."""
+        return self.learns == "likes"
+
+    def continuing(self, earlier: "Trained") -> Self:
+        """These settings, for a warm start from `earlier`."""
+        raise ConfigError(f"{self.name} is not trained in iterations. Remove model.warm_start.")
 
     def with_defaults(self, data: Dataset) -> Self:
         """These settings, with those that follow from the data filled in."""
@@ -79,6 +104,20 @@ class Model(Settings):
     @abstractmethod
     def fold_in(self, history: Blocked[Block], trained: "Trained") -> Learned:
         """The user columns for new histories, which hold only items that the model has."""
+
+    def fold_in_items(self, features: Blocked[Block], trained: "Trained") -> Learned:
+        """For a model that uses features: the item columns for new items, which have nothing else."""
+        raise NotImplementedError
+
+    def scores(
+        self,
+        trained: "Trained",
+        users: Blocked[pa.Array],
+        items: Blocked[pa.Array],
+        contexts: Blocked[pa.Array] | None,
+    ) -> Blocked[Scores]:
+        """As `Scorer.score`, with the context of each pair."""
+        return self.scorer(trained).score(users, items)
 
     def scorer(self, trained: "Trained") -> Scorer:
         """By default, from the columns `factors` and `bias` and the shared `mean`, where they exist."""

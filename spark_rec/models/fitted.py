@@ -1,17 +1,20 @@
 """A trained model with the histories that it serves: the programs behind the commands and the Python API."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pyarrow as pa
 from pyspark.sql.types import DataType
 
-from spark_rec.engine.blocks import Block
+from spark_rec.engine.blocks import Block, Entries
 from spark_rec.engine.dataflow import Blocked, Engine, each
+from spark_rec.engine.extras import Extras, ExtraTables, union
 from spark_rec.engine.history import History
-from spark_rec.engine.tables import ids_of
-from spark_rec.errors import ConfigError
+from spark_rec.engine.tables import Table, ids_of
+from spark_rec.errors import ConfigError, DataError
 from spark_rec.models.base import Model
 from spark_rec.models.dataset import Dataset, only_likes
+from spark_rec.models.extras import used, with_ids_of
 from spark_rec.models.trained import Trained, train
 from spark_rec.progress import stage
 from spark_rec.recommend.filters import Filters, check_eligible
@@ -32,24 +35,50 @@ class Fitted:
     """Of the `user` and the `item` ids."""
     repeats: str
     """How repeats were settled in training, and so how they are settled in new histories."""
+    given: Extras = field(default_factory=Extras)
+    """Links and features that came with a saved model, for the users that are folded in."""
+
+    def with_extras(self, tables: ExtraTables, history: History | None) -> "Fitted":
+        """The model with the new items of `tables`, ready for their new users."""
+        trained = self.trained
+        if not (tables.links or tables.users or tables.items):
+            return replace(self, given=Extras(context=tables.context))
+        seen = (
+            history.blocks(trained.users.engine) if history else each(_nothing, trained.users, trained.items)
+        )
+        given = tables.blocks(seen, [ids_of(trained.users), ids_of(trained.items)])
+        trained = replace(trained, extras=replace(trained.extras, titles=given.titles, counts=given.counts))
+        given = replace(used(given, trained.model.uses), context=tables.context)
+        return replace(self, trained=trained.with_items(given.items) if given.items else trained, given=given)
 
     def serving(self, history: History | None, keep_others: bool = False) -> "Fitted":
-        """The model with the users of `history` folded in, if there is one."""
-        if history is None:
+        """The model with the users of `history` folded in, and those who have only links or features."""
+        trained, given = self.trained, self.given
+        if history is None and not (given.links or given.users):
             return self
-        blocks = replace(history, repeats=self.repeats).blocks(self.trained.users.engine)
-        return replace(self, trained=self.trained.folded_in(blocks, keep_others), history=blocks)
+        seen: Blocked[Block] | None
+        if history:
+            history = replace(history, repeats=self.repeats)
+            records = history.records(trained.users.engine)
+            seen = history.blocks(records.engine) if history.trims or given.context else records
+        else:
+            records, seen, keep_others = each(_nothing, trained.users, trained.items), self.history, True
+        if given.links or given.users:
+            listed = with_ids_of(ids_of(records), given.links, given.users)
+            records = each(_with_newcomers, records, listed, trained.users)
+            seen = seen and each(_with_rows, seen, records)
+        return replace(self, trained=trained.folded_in(records, keep_others, given), history=seen)
 
     def recommend(self, history: History | None, settings: RecommendSettings, filters: Filters) -> Output:
         check_answers(self.trained.model, "recommend", settings)
-        trained, seen = self._with_histories(history, "recommend")
+        trained, seen = self._with_histories(history, filters, "recommend")
         with stage("Ranking"):
             likes = each(only_likes, seen, trained.feedback) if settings.explain else None
             return trained.lister().recommend(seen, settings, filters, self.types, likes)
 
     def audiences(self, history: History | None, settings: RecommendSettings, filters: Filters) -> Output:
         check_answers(self.trained.model, "audiences", settings)
-        trained, seen = self._with_histories(history, "audiences")
+        trained, seen = self._with_histories(history, filters, "audiences")
         with stage("Ranking"):
             return trained.lister().audiences(seen, trained.users, settings, filters, self.types)
 
@@ -78,13 +107,37 @@ class Fitted:
         with stage("Predicting"):
             return trained.predictor().predict(trained.users.engine, pairs)
 
-    def _with_histories(self, history: History | None, method: str) -> tuple[Trained, Blocked[Block]]:
+    def _with_histories(
+        self, history: History | None, filters: Filters, method: str
+    ) -> tuple[Trained, Blocked[Block]]:
         served = self.serving(history)
         if served.history is None:
             raise ConfigError(
                 f"This saved model holds no histories. Pass them, as in {method}(ratings=frame)."
             )
-        return served.trained, served.history
+        trained = served.trained
+        if filters.contexts:
+            trained = replace(trained, users=filters.contexts.attach(trained.users))
+        return trained, served.history
+
+
+def _nothing(users: Table, items: Table) -> Block:
+    none = np.empty(0, np.int32)
+    cells = Entries(
+        users.ids[:0], items.ids[:0], none, none, contexts=pa.array([], pa.string()).dictionary_encode()
+    )
+    return Block.assemble([cells])
+
+
+def _with_newcomers(records: Block, listed: pa.Array, known: Table) -> Block:
+    """A known user whose history is not in `records` is not to be learned again without it."""
+    return records.rows(
+        union(records.ids, listed.filter(known.select("interactions").lookup(listed)["interactions"] == 0))
+    )
+
+
+def _with_rows(seen: Block, others: Block | Table) -> Block:
+    return seen.rows(union(seen.ids, others.ids))
 
 
 def check_answers(model: Model, command: str, settings: RecommendSettings) -> None:
@@ -97,17 +150,29 @@ def check_answers(model: Model, command: str, settings: RecommendSettings) -> No
         )
 
 
-def fit(engine: Engine, model: Model, history: History, seed: int, earlier: Fitted | None = None) -> Fitted:
+def fit(
+    engine: Engine,
+    model: Model,
+    history: History,
+    seed: int,
+    earlier: Fitted | None = None,
+    tables: ExtraTables | None = None,
+) -> Fitted:
     """`earlier` is a model to start from."""
     if earlier and earlier.types != history.types:
         raise ConfigError(
             "The model in model.warm_start has ids of other types than the input. Train without it."
         )
     with stage("Building blocks"):
-        data = Dataset.of(history.blocks(engine), history.feedback)
-    return Fitted(
-        train(model, data, seed, earlier.trained if earlier else None),
-        data.history,
-        history.types,
-        history.repeats,
-    )
+        records = history.records(engine)
+        seen = history.blocks(engine) if history.trims else None
+        data = Dataset.of(records, history.feedback, tables and tables.blocks(seen or records))
+    if not data.shape.interactions:
+        raise DataError(
+            "No row is left to train on. Check input.since, input.until, input.min_user_rows and "
+            "input.min_item_rows."
+        )
+    trained, seen = train(model, data, seed, earlier.trained if earlier else None), seen or data.history
+    if model.uses & data.extras.kinds:
+        seen = each(_with_rows, seen, trained.users)
+    return Fitted(trained, seen, history.types, history.repeats)

@@ -6,7 +6,6 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from spark_rec.engine.dataflow import each
-from spark_rec.engine.splits import hash_split
 from spark_rec.errors import DataError
 from spark_rec.models.base import Parameters
 from spark_rec.models.dataset import Dataset, only_likes
@@ -27,8 +26,8 @@ def validate(
 ) -> dict[str, Any]:
     """The `metric`, its `values` after each epoch on the slice, and the `best` number of epochs."""
     assert model.patience is not None
-    kept, held = hash_split(data.history, model.validation_share, seed + _SALT)
-    rest, ranks = Dataset.of(kept, data.feedback), model.learns == "likes"
+    rest, held = data.split(model.validation_share, seed + _SALT)
+    rest, ranks = rest.seen_by(model.uses), model.learns == "likes"
     judged = each(only_likes, held, data.feedback) if ranks else held
     if not (rest.shape.likes if ranks else rest.shape.interactions) or not (
         each(lambda block: len(block.matrix.indices), judged).total()
@@ -42,7 +41,7 @@ def validate(
     for epoch in islice(model.epochs(rest, seed, Origin(rest)), model.iterations):
         loop.waiting.append(epoch.loss)
         loop.collect()
-        values.append(measure(assemble(rest, epoch.learned()), kept, held, [metric])[str(metric)])
+        values.append(measure(assemble(rest, epoch.learned()), rest.history, held, [metric])[str(metric)])
         best = 1 + values.index(max(values) if ranks else min(values))
         if len(values) - max(best, model.warm_up) >= model.patience:
             break

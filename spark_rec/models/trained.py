@@ -2,20 +2,24 @@
 
 import logging
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from spark_rec.data.feedback import Feedback
+from spark_rec.data.settings import InputSettings
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.extras import Extras
 from spark_rec.engine.ids import find
-from spark_rec.engine.routing import lookup
 from spark_rec.engine.tables import Table, attach, ids_of
 from spark_rec.errors import ConfigError, DataError
 from spark_rec.models.base import Model, Parameters
-from spark_rec.models.dataset import Dataset, Shape, count_by_user
+from spark_rec.models.dataset import Dataset, Shape, count_by_user, pairs_only
+from spark_rec.models.extras import among, for_fold_in, kept_columns, used
 from spark_rec.models.stopping import validate
 from spark_rec.models.training import Iterative, Loop, Origin
 from spark_rec.progress import stage
@@ -43,6 +47,26 @@ class Trained:
     """The user and the item table with no rows, which tell their types."""
     training: dict[str, Any] = field(default_factory=dict)
     """What the loop of an iterative model recorded, such as `losses`."""
+    tables: dict[str, Blocked[Table]] = field(default_factory=dict)
+    """As in `Parameters`."""
+    table_blanks: dict[str, Table] = field(default_factory=dict)
+    table_rows: dict[str, int] = field(default_factory=dict)
+    extras: Extras = field(default_factory=Extras)
+    """What the model knows of its extras. Only `fold_in` finds their blocks here."""
+
+    @property
+    def all_tables(self) -> tuple[Blocked[Table], ...]:
+        return self.users, self.items, *self.tables.values()
+
+    def inspected(self, reports: list["_Report"]) -> "Trained":
+        """With what each block has reported of `all_tables`."""
+        blanks, rows = reports[0].blanks, sum(report.rows for report in reports)
+        return replace(
+            self,
+            blanks=blanks[:2],
+            table_blanks=dict(zip(self.tables, blanks[2:], strict=True)),
+            table_rows=dict(zip(self.tables, map(int, np.asarray(rows)[2:]), strict=True)),
+        )
 
     def lister(self) -> Lister:
         fallback = popularity(self.items, self.shape.items)
@@ -50,17 +74,56 @@ class Trained:
 
     def predictor(self) -> Predictor:
         scale = self.feedback.scale if self.model.learns == "ratings" else None
-        return Predictor(self.model.name, self.model.scorer(self), scale)
+        return Predictor(self.model.name, partial(self.model.scores, self), scale)
 
-    def folded_in(self, history: Blocked[Block], keep_others: bool = False) -> "Trained":
-        """The model for the users of `history`, learned from it. `keep_others` keeps those that it lacks."""
+    def folded_in(
+        self, records: Blocked[Block], keep_others: bool = False, given: Extras | None = None
+    ) -> "Trained":
+        """The model for the users of `records`, learned from them and from any links and features `given`.
+
+        `keep_others` keeps the users that `records` lacks. Those who never had a history always stay.
+        """
         with stage("Folding in"):
-            catalog = each(Table.select, self.items)
-            usable = each(_within, history, lookup(each(lambda block: block.column_ids, history), catalog))
-            _check_histories(each(_compare, history, usable, self.users).total())
-            users = attach(each(count_by_user, usable, self.feedback), self.model.fold_in(usable, self))
-            _checked(self.model, users)
-        return replace(self, users=each(_with_others, users, self.users) if keep_others else users)
+            extras = used(replace(given or Extras(), context=self.extras.context), self.model.uses)
+            usable = among(records, ids_of(self.items))
+            situated = usable if extras.context else None
+            if self.extras.context or (given and given.context):
+                records, usable = pairs_only(records, self.feedback), pairs_only(usable, self.feedback)
+            _check_histories(each(_compare, records, usable, self.users).total())
+            extras = for_fold_in(ids_of(usable), extras, self.users, self.blanks[0])
+            learned = self.model.fold_in(usable, replace(self, extras=replace(extras, situated=situated)))
+            columns = learned | kept_columns(extras.links, extras.users)
+            users = attach(each(count_by_user, usable, self.feedback), columns)
+            _finite(self.model, users)
+        if keep_others or self.model.uses:
+            users = each(_with_others, users, self.users, keep_others)
+        return replace(self, users=users)
+
+    def with_items(self, features: Blocked[Block]) -> "Trained":
+        """The model with those items of `features` that it lacks."""
+        new = each(
+            lambda block, old: block.rows(block.ids.filter(find(block.ids, old.ids) < 0)),
+            features,
+            self.items,
+        )
+        if not (count := each(lambda block: len(block.ids), new).total()):
+            return self
+        blank = each(lambda block, old: old.lookup(block.ids), new, self.items)
+        added = attach(blank, self.model.fold_in_items(new, self) | kept_columns(None, new))
+        items = each(_with_others, added, self.items, True)
+        return replace(self, items=items, shape=replace(self.shape, items=self.shape.items + count))
+
+
+def check_inputs(model: Model, settings: InputSettings, given: Collection[str] = ()) -> None:
+    """Refuse a model that lacks its input. `given` names the tables that came as DataFrames."""
+    if model.needs and model.needs not in given and not getattr(settings, model.needs):
+        what = (
+            "a table of user and friend" if model.needs == "links" else "the columns that tell the situation"
+        )
+        raise ConfigError(
+            f"{model.name} learns from {model.needs}, and there is no input.{model.needs}. "
+            f"Set it to {what}, or use a model such as biased-mf."
+        )
 
 
 def check_suits(model: Model, feedback: Feedback) -> None:
@@ -73,22 +136,26 @@ def check_suits(model: Model, feedback: Feedback) -> None:
 
 def train(model: Model, data: Dataset, seed: int, earlier: Trained | None = None) -> Trained:
     check_suits(model, data.feedback)
-    undecided = getattr(model, "target", "likes") is None and data.feedback.kind == "ratings"
-    if model.learns == "likes" and not data.shape.likes and not undecided:
+    if model.needs_likes(data.feedback.kind) and not data.shape.likes:
         raise DataError(
             f"The input has no likes for {model.name} to learn from: every rating is below input.like_at, "
             "or no count is positive. Lower input.like_at, or set input.feedback=events."
         )
+    data = data.seen_by(model.uses)
     model = (_continuing(model, earlier, data) if earlier else model).with_defaults(data)
 
     def assemble(rows: Dataset, learned: Parameters) -> Trained:
-        users, items = attach(rows.users, learned.users), attach(rows.items, learned.items)
-        return Trained(model, rows.feedback, rows.shape, seed, users, items, learned.shared, ())
+        extras = rows.extras
+        users = attach(rows.users, learned.users | kept_columns(extras.links, extras.users))
+        items = attach(rows.items, learned.items | kept_columns(None, extras.items))
+        trained = Trained(
+            learned.model or model, rows.feedback, rows.shape, seed, users, items, learned.shared, ()
+        )
+        return replace(trained, tables=learned.tables, extras=extras.bare())
 
     if not isinstance(model, Iterative):
         with stage(f"Training {model.name}"):
-            trained = assemble(data, model.train(data, seed))
-            return replace(trained, blanks=_checked(model, trained.users, trained.items))
+            return checked(assemble(data, model.train(data, seed)))
 
     record: dict[str, Any] = {"warm_start": earlier is not None}
     runs = model
@@ -99,16 +166,16 @@ def train(model: Model, data: Dataset, seed: int, earlier: Trained | None = None
     with stage(f"Training {model.name}"):
         loop = Loop(runs, data.engine)
         trained = assemble(data, loop.run(runs.epochs(data, seed, Origin(data, earlier))))
-        [reports] = loop.collect(each(_inspect, trained.users, trained.items))
-        if not all(finite for finite, _ in reports):
+        [reports] = loop.collect(each(_inspect, *trained.all_tables))
+        if not all(report.finite for report in reports):
             raise runs.diverged(runs.iterations)
-    return replace(trained, blanks=reports[0][1], training=record | {"losses": loop.losses})
+    return replace(trained.inspected(reports), training=record | {"losses": loop.losses})
 
 
 def _continuing(model: Model, earlier: Trained, data: Dataset) -> Model:
     """The settings for a warm start, which takes the shape of the saved model."""
     if not isinstance(model, Iterative):
-        raise ConfigError(f"{model.name} is not trained in iterations. Remove model.warm_start.")
+        return model.continuing(earlier)
     if model.patience:
         raise ConfigError(
             "model.patience needs rows that the model has never seen, and the one in model.warm_start "
@@ -130,26 +197,30 @@ def _continuing(model: Model, earlier: Trained, data: Dataset) -> Model:
     return model
 
 
-def _inspect(*parts: Table) -> tuple[bool, tuple[Table, ...]]:
-    """Whether every number is finite, and the tables with no rows."""
+class _Report(NamedTuple):
+    finite: bool
+    blanks: tuple[Table, ...]
+    rows: np.ndarray
+
+
+def _inspect(*parts: Table) -> _Report:
     columns = [column for part in parts for column in part.columns.values()]
     finite = all(np.isfinite(column).all() for column in columns if isinstance(column, np.ndarray))
-    return finite, tuple(part.take(np.arange(0)) for part in parts)
+    return _Report(finite, tuple(part.take(np.arange(0)) for part in parts), np.array(list(map(len, parts))))
 
 
-def _checked(model: Model, *tables: Blocked[Table]) -> tuple[Table, ...]:
-    """The tables with no rows, once every number in them has proved finite."""
+def checked(trained: Trained) -> Trained:
+    return trained.inspected(_finite(trained.model, *trained.all_tables))
+
+
+def _finite(model: Model, *tables: Blocked[Table]) -> list[_Report]:
     reports = each(_inspect, *tables).collect()
-    if not all(finite for finite, _ in reports):
+    if not all(report.finite for report in reports):
         settings = ", ".join(f"model.{key}={value}" for key, value in model)
         raise ConfigError(
             f"{model.name} overflowed with {settings}. Try the defaults, or a larger model.reg."
         )
-    return reports[0][1]
-
-
-def _within(block: Block, catalog: Table) -> Block:
-    return Block(block.ids, catalog.ids, block.against(catalog.ids))
+    return reports
 
 
 def _compare(history: Block, usable: Block, users: Table) -> Counter[str]:
@@ -163,7 +234,7 @@ def _compare(history: Block, usable: Block, users: Table) -> Counter[str]:
 
 
 def _check_histories(counts: Counter[str]) -> None:
-    if not counts["usable"]:
+    if counts["all"] and not counts["usable"]:
         raise DataError(
             "The model knows no item of the input. Check that it is the right model and the right column."
         )
@@ -177,5 +248,6 @@ def _check_histories(counts: Counter[str]) -> None:
         log.warning("%s interactions are with items that the model does not have.", f"{unknown:,}")
 
 
-def _with_others(folded: Table, saved: Table) -> Table:
-    return Table.concat([folded, saved.where(find(saved.ids, folded.ids) < 0)]).sorted()
+def _with_others(folded: Table, saved: Table, with_history: bool) -> Table:
+    others = saved.where((find(saved.ids, folded.ids) < 0) & (with_history | (saved["interactions"] == 0)))
+    return Table.concat([folded, others]).sorted() if len(others) else folded

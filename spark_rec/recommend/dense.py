@@ -131,9 +131,11 @@ def _score(users: Table | None, items: Table, user_ids: pa.Array, item_ids: pa.A
 
 
 def popularity(items: Blocked[Table], catalog_size: int) -> Dense:
-    """Scores every item by the number of users who like it."""
-    return Dense(
-        None,
-        each(lambda table: Table(table.ids, {"bias": table["likes"].astype(np.float32)}), items),
-        catalog_size,
-    )
+    """Scores every item by the number of users who like it, or by what a half-life leaves of that."""
+
+    def scores(table: Table) -> Table:
+        return Table(
+            table.ids, {"bias": table.columns.get("recent_likes", table["likes"]).astype(np.float32)}
+        )
+
+    return Dense(None, each(scores, items), catalog_size)

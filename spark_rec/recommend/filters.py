@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -22,7 +23,9 @@ from spark_rec.engine.ids import find
 from spark_rec.engine.runner import Runner
 from spark_rec.engine.tables import Table, build_table
 from spark_rec.errors import DataError
+from spark_rec.recommend.contexts import Contexts, read_contexts
 from spark_rec.recommend.ranked import Ranked
+from spark_rec.recommend.settings import RecommendSettings
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +44,7 @@ class Filters:
     rows: dict[str, int] = field(default_factory=dict)
     spelled_deny: bool = False
     """Whether the ids of `deny` came from text or another type, and so may be spelled unlike the input's."""
+    contexts: Contexts | None = None
 
     def denials(self, history: Blocked[Block], catalog: Blocked[pa.Array]) -> Blocked[Counter[str]]:
         """How many rows of each kind `deny` has, and how many of their ids are known."""
@@ -145,12 +149,18 @@ def _exclusions(history: Block, served: pa.Array, exclude_seen: bool, denied: li
 
 
 def read_filters(
-    runner: Runner, tables: dict[str, InputTable], settings: InputSettings, types: dict[str, DataType]
+    runner: Runner,
+    tables: Mapping[str, InputTable],
+    settings: InputSettings,
+    types: dict[str, DataType],
+    lists: RecommendSettings,
+    context: Sequence[str] = (),
 ) -> Filters:
-    """`tables` holds any of the three, by key."""
+    """`tables` are by key. `context` names the columns that the model knows as its context."""
     sources, counts, spelled = {}, {}, False
-    for key, table in tables.items():
-        name = key.removeprefix("recommend.")
+    for name in ("users", "allow", "deny"):
+        if (table := tables.get(key := f"recommend.{name}")) is None:
+            continue
         if name == "deny":
             rows = select_ids(table, settings, ["item"], types, key, optional=["user"], keep=True)
             user = id_roles(table, settings, ["item"], ["user"]).get("user")
@@ -171,4 +181,7 @@ def read_filters(
         with reading(key):
             sources[name], counts[key] = runner.read_table(rows)
     recast = "users" in sources and bool(recast_roles(tables["recommend.users"], settings, ["user"], types))
-    return Filters(sources.get("users"), sources.get("allow"), sources.get("deny"), recast, counts, spelled)
+    people = [tables[key] for key in ("recommend.users", "input.users") if key in tables]
+    contexts = read_contexts(runner, people, settings, types["user"], context, lists.context)
+    users, allow, deny = map(sources.get, ("users", "allow", "deny"))
+    return Filters(users, allow, deny, recast, counts, spelled, contexts)

@@ -1,6 +1,8 @@
 """Scores for given (user, item) pairs."""
 
+import logging
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,8 +10,10 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import types as T
 
+from spark_rec.data import values
 from spark_rec.data.failures import reading
 from spark_rec.data.ids import recast_roles, select_ids
+from spark_rec.data.roles import declared_column
 from spark_rec.data.settings import InputSettings
 from spark_rec.data.table import Table as InputTable
 from spark_rec.engine.dataflow import Blocked, Engine, Source, each
@@ -17,7 +21,9 @@ from spark_rec.engine.runner import Runner
 from spark_rec.engine.tables import Table, build_table, column_of, ids_of
 from spark_rec.errors import DataError, GateError
 from spark_rec.recommend.output import Output
-from spark_rec.recommend.scorer import Scorer, Scores
+from spark_rec.recommend.scorer import Scores
+
+log = logging.getLogger(__name__)
 
 FALLBACK = "fallback"
 _KEY, _ROLES = "predict.pairs", ("user", "item")
@@ -30,20 +36,31 @@ class Pairs:
     """The table's own columns, named by position, then `user` and `item` in the model's types."""
     fields: list[T.StructField]
     recast: bool
+    situated: bool = False
+    """Whether `source` also has a `context`."""
 
 
 def read_pairs(
-    runner: Runner, table: InputTable, settings: InputSettings, types: dict[str, T.DataType]
+    runner: Runner,
+    table: InputTable,
+    settings: InputSettings,
+    types: dict[str, T.DataType],
+    context: Sequence[str] = (),
 ) -> Pairs:
-    rows = select_ids(table, settings, _ROLES, types, _KEY, keep=True)
-    own = rows.schema.fields[:-2]
+    """`context` names the columns that the model knows as its context."""
+    for name in context:
+        if not declared_column(table, name):
+            log.warning("%s has no column %r, so that part of the context counts as missing.", _KEY, name)
+    added = {"context": values.context(table, context)} if context else {}
+    rows = select_ids(table, settings, _ROLES, types, _KEY, keep=True, more=list(added.values()))
+    own = rows.schema.fields[: -2 - len(added)]
     with reading(_KEY):
-        source, _ = runner.read_table(rows.toDF(*map(str, range(len(own))), *_ROLES))
+        source, _ = runner.read_table(rows.toDF(*map(str, range(len(own))), *_ROLES, *added))
     # A column that has the name of an added one is kept beside it.
     fields = [
         T.StructField(f"input_{f.name}" if f.name.lower() in _ADDED else f.name, f.dataType) for f in own
     ]
-    return Pairs(source, fields, bool(recast_roles(table, settings, _ROLES, types)))
+    return Pairs(source, fields, bool(recast_roles(table, settings, _ROLES, types)), bool(context))
 
 
 @dataclass(frozen=True)
@@ -51,16 +68,19 @@ class Predictor:
     """Everything about a trained model that predictions need."""
 
     name: str
-    scorer: Scorer
+    score: Callable[[Blocked[pa.Array], Blocked[pa.Array], Blocked[pa.Array] | None], Blocked[Scores]]
     scale: tuple[float, float] | None
     """What predictions are clipped to, for a model that predicts ratings."""
 
-    def scores(self, users: Blocked[pa.Array], items: Blocked[pa.Array]) -> Blocked[Scores]:
-        return each(_clip, self.scorer.score(users, items), self.scale)
+    def scores(
+        self, users: Blocked[pa.Array], items: Blocked[pa.Array], contexts: Blocked[pa.Array] | None = None
+    ) -> Blocked[Scores]:
+        return each(_clip, self.score(users, items, contexts), self.scale)
 
     def predict(self, engine: Engine, pairs: Pairs) -> Output:
         rows = build_table(engine, pairs.source, _by_user)
-        scores = self.scores(ids_of(rows), column_of(rows, "item"))
+        contexts = column_of(rows, "context") if pairs.situated else None
+        scores = self.scores(ids_of(rows), column_of(rows, "item"), contexts)
         counts = each(_count, scores).total()
         if pairs.recast and counts["rows"] == counts["fallback_rows"] > 0:
             raise DataError(
@@ -89,14 +109,14 @@ def _clip(scores: Scores, scale: tuple[float, float] | None) -> Scores:
 
 
 def _count(scores: Scores) -> Counter[str]:
-    values, known = scores
+    found, known = scores
     return Counter(
-        rows=len(values), fallback_rows=int((~known).sum()), bad_scores=int((~np.isfinite(values)).sum())
+        rows=len(found), fallback_rows=int((~known).sum()), bad_scores=int((~np.isfinite(found)).sum())
     )
 
 
 def _as_rows(name: str, names: list[str], scored: tuple[Table, Scores]) -> list[pa.Table]:
-    rows, (values, known) = scored
-    own = [column for label, column in rows.columns.items() if label != "item"]
+    rows, (found, known) = scored
+    own = [column for label, column in rows.columns.items() if label not in ("item", "context")]
     sources = pa.array([FALLBACK, name]).take(known.astype(np.int8))
-    return [pa.table([*own, values.astype(np.float64), sources], names=names)]
+    return [pa.table([*own, found.astype(np.float64), sources], names=names)]

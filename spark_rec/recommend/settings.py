@@ -1,8 +1,8 @@
 """The `recommend`, `predict` and `similar` sections of the job file."""
 
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from spark_rec.settings import Settings
 
@@ -24,6 +24,15 @@ class RecommendSettings(Settings):
     """Fill short lists, and those of users that the model does not know, with popular items."""
     explain: bool = False
     """Add the column `because`: the user's own items, or the neighbors, that contributed most."""
+    context: dict[str, str] = {}
+    """The context of every list, such as {time = "Weekend"}. Columns of a users table come first."""
+    max_per: dict[str, Annotated[int, Field(ge=1)]] = {}
+    """The most items in a list that may share a value of a column of `input.items`, such as {brand = 2}."""
+
+    @field_validator("context", mode="before")
+    @classmethod
+    def _as_text(cls, given: Any) -> Any:
+        return {name: str(value) for name, value in given.items()} if isinstance(given, dict) else given
 
 
 class SimilarSettings(Settings):

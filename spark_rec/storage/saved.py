@@ -10,12 +10,15 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
-from pyspark.sql.types import DataType, StructType
+from pyspark.sql.types import DataType, StringType, StructType
 
 from spark_rec.data.failures import reading
+from spark_rec.data.features import Feature
 from spark_rec.data.feedback import Feedback
-from spark_rec.engine.blocks import Block, Entries
-from spark_rec.engine.dataflow import Engine, Source, each
+from spark_rec.data.settings import InputSettings
+from spark_rec.engine.blocks import Block, Entries, build_blocks
+from spark_rec.engine.dataflow import Blocked, Engine, Source, each
+from spark_rec.engine.extras import Extras, union
 from spark_rec.engine.runner import Runner
 from spark_rec.engine.sizing import Size
 from spark_rec.engine.tables import Table, build_table
@@ -25,7 +28,7 @@ from spark_rec.models import model_class
 from spark_rec.models.base import Model
 from spark_rec.models.dataset import Shape
 from spark_rec.models.fitted import Fitted
-from spark_rec.models.trained import Trained
+from spark_rec.models.trained import Trained, checked
 from spark_rec.recommend.output import Output
 from spark_rec.storage.names import resolve
 
@@ -35,25 +38,31 @@ _ROLES = {"users": "user", "items": "item"}
 _ROWS_PER_BATCH = 1 << 14
 
 
-def model_tables(fitted: Fitted, history: bool = False) -> dict[str, Output]:
-    """What a saved model holds besides `model.json`, by folder."""
+def model_tables(fitted: Fitted, history_rows: int | None = None) -> dict[str, Output]:
+    """What a saved model holds besides `model.json`, by folder. With `history_rows`, that includes them."""
     trained, tables = fitted.trained, {}
     for (name, role), blank in zip(_ROLES.items(), trained.blanks, strict=True):
-        columns = from_arrow_schema(blank.to_arrow(role).schema).fields[1:]
-        schema = StructType(StructType().add(role, fitted.types[role]).fields + columns)
-        summary = {"rows": getattr(trained.shape, name), "vectors": blank.widths}
-        tables[name] = Output(getattr(trained, name), partial(_table_rows, role), schema, summary)
-    if history and fitted.history:
+        rows = getattr(trained.shape, name)
+        tables[name] = _output(getattr(trained, name), blank, role, fitted.types[role], rows)
+    for name, table in trained.tables.items():
+        tables[name] = _output(
+            table, trained.table_blanks[name], "id", StringType(), trained.table_rows[name]
+        )
+    if history_rows is not None and fitted.history:
         schema = (
             StructType()
             .add("user", fitted.types["user"])
             .add("item", fitted.types["item"])
             .add("value", "float")
         )
-        tables["history"] = Output(
-            fitted.history, _history_rows, schema, {"rows": trained.shape.interactions}
-        )
+        tables["history"] = Output(fitted.history, _history_rows, schema, {"rows": history_rows})
     return tables
+
+
+def _output(table: Blocked[Table], blank: Table, key: str, kind: DataType, rows: int) -> Output:
+    columns = from_arrow_schema(blank.to_arrow(key).schema).fields[1:]
+    schema = StructType(StructType().add(key, kind).fields + columns)
+    return Output(table, partial(_table_rows, key), schema, {"rows": rows, "vectors": blank.widths})
 
 
 def _table_rows(role: str, table: Table) -> Iterator[pa.Table]:
@@ -85,6 +94,8 @@ def describe(fitted: Fitted) -> dict[str, Any]:
         "duplicates": fitted.repeats,
         "shape": asdict(trained.shape),
         "training": trained.training,
+        "context": list(trained.extras.context),
+        "features": {role: list(map(asdict, found)) for role, found in trained.extras.described.items()},
     }
 
 
@@ -110,44 +121,52 @@ class Saved:
     types: dict[str, DataType]
     description: dict[str, Any]
     sources: dict[str, Source[pa.Table]]
+    extras: Extras
 
     @property
     def size(self) -> Size:
         return Size(self.shape.interactions, self.shape.users, self.shape.items)
 
+    def completing(self, settings: InputSettings) -> InputSettings:
+        """Settings for new histories, which are read as the model's own were."""
+        context, half_life = list(self.extras.context) or settings.context, self.feedback.half_life
+        return settings.model_copy(update={"context": context, "half_life": settings.half_life or half_life})
+
     def restore(self, engine: Engine) -> Fitted:
-        facts, blocks = self.description, engine.blocks
-        users, items = (
-            build_table(
-                engine, self.sources[name], partial(Table.from_arrow, widths=facts["tables"][name]["vectors"])
+        facts = self.description
+        tables = {
+            name: build_table(
+                engine, source, partial(Table.from_arrow, widths=facts["tables"][name]["vectors"])
             )
-            for name in _ROLES
-        )
-        history = None
+            for name, source in self.sources.items()
+            if name != "history"
+        }
+        users, items, history = tables.pop("users"), tables.pop("items"), None
         if source := self.sources.get("history"):
-            history = each(
-                Block.assemble, engine.scatter(source, lambda chunk: Entries.of(chunk).split(blocks))
-            )
-        blanks = each(
-            lambda *parts: tuple(part.take(np.arange(0)) for part in parts), users, items
-        ).collect()[0]
+            seen = build_blocks(engine, source, "sum", Entries.of)
+            history = each(lambda block, table: block.rows(union(block.ids, table.ids)), seen, users)
         trained = Trained(
-            self.model, self.feedback, self.shape, facts["seed"], users, items, facts["shared"], blanks
+            self.model, self.feedback, self.shape, facts["seed"], users, items, facts["shared"], ()
         )
-        trained = replace(trained, training=facts.get("training", {}))
-        return Fitted(trained, history, self.types, facts["duplicates"])
+        trained = replace(trained, training=facts.get("training", {}), tables=tables, extras=self.extras)
+        return Fitted(checked(trained), history, self.types, facts["duplicates"])
 
 
 def read_model(runner: Runner, path: str, history: bool = False) -> Saved:
     """With `history`, also the histories that the model was saved with, if any."""
     folder, description = _open(runner.spark, path)
     try:
-        tables = {name: each for name, each in description["tables"].items() if history or name in _ROLES}
+        tables = {name: each for name, each in description["tables"].items() if history or name != "history"}
         schemas = {name: StructType.fromJson(table["schema"]) for name, table in tables.items()}
         types = {role: schemas[name][role].dataType for name, role in _ROLES.items()}
         model = model_class(description["name"])(**description["settings"])
-        kind, scale, like_at = (description["feedback"][key] for key in ("kind", "scale", "like_at"))
-        feedback, shape = Feedback(kind, scale and tuple(scale), like_at), Shape(**description["shape"])
+        feedback, shape = Feedback(**description["feedback"]), Shape(**description["shape"])
+        feedback = replace(feedback, scale=feedback.scale and (feedback.scale[0], feedback.scale[1]))
+        described = {
+            role: tuple(Feature(**each) for each in found)
+            for role, found in description.get("features", {}).items()
+        }
+        extras = Extras(context=tuple(description.get("context", ())), described=described)
     except (KeyError, TypeError, ValueError) as error:
         raise DataError(f"{_DESCRIPTION} in {path} is damaged or from a newer spark-rec: {error}") from None
     sources = {}
@@ -162,7 +181,7 @@ def read_model(runner: Runner, path: str, history: bool = False) -> Saved:
             raise DataError(
                 f"{path}/{name} has {rows:,} of its {table['rows']:,} rows. Copy the model again, whole."
             )
-    return Saved(model, feedback, shape, types, description, sources)
+    return Saved(model, feedback, shape, types, description, sources, extras)
 
 
 def _open(spark: SparkSession, path: str) -> tuple[Location, dict[str, Any]]:

@@ -1,15 +1,13 @@
-"""The jobs behind the commands: read, fit or load, answer, publish."""
+"""A run that publishes: read, fit or load, answer, write, switch."""
 
 import logging
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
-from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from pyspark.sql import SparkSession
-from pyspark.sql.types import DataType
 
 from spark_rec.config import Job
 from spark_rec.data.sources import read_table
@@ -17,14 +15,10 @@ from spark_rec.data.table import Table
 from spark_rec.engine.dataflow import Engine
 from spark_rec.engine.history import History
 from spark_rec.engine.runner import Runner
-from spark_rec.evaluation import compare
 from spark_rec.jvm.checkpoints import durable_on_clusters
 from spark_rec.models.fitted import Fitted
-from spark_rec.models.neighbors.target import aimed
 from spark_rec.progress import Timings, listening, stage
-from spark_rec.recommend.filters import read_filters
 from spark_rec.recommend.output import Output
-from spark_rec.recommend.predictions import read_pairs
 from spark_rec.start import Start, read_start
 from spark_rec.storage.runs import Run
 from spark_rec.storage.saved import describe, model_tables, write_description
@@ -43,69 +37,16 @@ class Question:
     name: str
     paths: dict[str, str | None]
     """The tables that it reads besides the input, by key."""
-    prepare: Callable[[Runner, dict[str, Table], dict[str, DataType]], Answer]
-    """Takes those tables, by key, and the types of the model's ids."""
-
-
-def recommend(spark: SparkSession, job: Job) -> dict[str, Any]:
-    return publish(spark, job, _lists(job, "recommendations", Fitted.recommend))
-
-
-def audiences(spark: SparkSession, job: Job) -> dict[str, Any]:
-    return publish(spark, job, _lists(job, "audiences", Fitted.audiences))
-
-
-def similar(spark: SparkSession, job: Job) -> dict[str, Any]:
-    return publish(
-        spark, job, _lists(job, f"similar_{job.similar.of}", partial(Fitted.similar, of=job.similar))
-    )
-
-
-def _lists(job: Job, name: str, answer: Callable[..., Output]) -> Question:
-    """A table of lists, which follows the keys under `recommend.`."""
-    settings = job.recommend
-
-    def prepare(runner: Runner, tables: dict[str, Table], types: dict[str, DataType]) -> Answer:
-        return partial(answer, settings=settings, filters=read_filters(runner, tables, job.input, types))
-
-    paths = {f"recommend.{key}": getattr(settings, key) for key in ("users", "allow", "deny")}
-    return Question(name, paths, prepare)
-
-
-def predict(spark: SparkSession, job: Job) -> dict[str, Any]:
-    def prepare(runner: Runner, tables: dict[str, Table], types: dict[str, DataType]) -> Answer:
-        return partial(Fitted.predict, pairs=read_pairs(runner, tables["predict.pairs"], job.input, types))
-
-    return publish(spark, job, Question("predictions", {"predict.pairs": job.predict.pairs}, prepare))
-
-
-def train(spark: SparkSession, job: Job) -> dict[str, Any]:
-    return publish(spark, job, None)
-
-
-def plan_evaluation(job: Job) -> compare.Plan:
-    metrics = job.evaluate.metrics
-    return compare.plan_comparison(aimed(job.models(job.evaluate.models), metrics), metrics)
-
-
-def evaluate(spark: SparkSession, job: Job) -> compare.Evaluation:
-    assert job.input.path is not None
-    plan = plan_evaluation(job)
-    rows = read_table(spark, job.input.path, job.input)
-    test = (
-        None
-        if job.evaluate.test is None
-        else read_table(spark, job.evaluate.test, job.input, "evaluate.test")
-    )
-    with Runner(spark, job.engine) as runner:
-        return compare.evaluate(runner, plan, (rows, test), job.input, job.evaluate, job.seed)
+    prepare: Callable[[Runner, dict[str, Table], Start], Answer]
+    """Takes those tables, by key, and what the job starts from."""
+    asks: Literal["lists", "ratings"] = "lists"
 
 
 def publish(spark: SparkSession, job: Job, question: Question | None) -> dict[str, Any]:
     """Publish the answer to `question`, and the model if one is trained. Returns the manifest."""
     assert job.output.path is not None
     started, timings = time.perf_counter(), Timings()
-    paths = {"input.path": job.input.path, **(question.paths if question else {})}
+    paths = {**job.input.paths, **(question.paths if question else {})}
     given = {key: path for key, path in paths.items() if path is not None}
     names = ([question.name] if question else []) + ([] if job.model.path else ["model"])
     with ExitStack() as stack:
@@ -116,8 +57,8 @@ def publish(spark: SparkSession, job: Job, question: Question | None) -> dict[st
 
         with stage("Reading"):
             tables = {key: read_table(spark, path, job.input, key) for key, path in given.items()}
-            start = read_start(runner, job, tables.pop("input.path", None))
-            asked = {question.name: question.prepare(runner, tables, start.types)} if question else {}
+            start = read_start(runner, job, tables, question.asks if question else None)
+            asked = {question.name: question.prepare(runner, tables, start)} if question else {}
         layout = runner.lay_out(start.size, start.model.width)
         fitted, answers = runner.run(_program, start, asked)
 
@@ -134,6 +75,7 @@ def publish(spark: SparkSession, job: Job, question: Question | None) -> dict[st
             "model": describe(fitted),
             "notes": fitted.trained.shared.get("notes", {}),
             "input": start.history and start.history.summary,
+            "extras": fitted.trained.extras.counts,
             **{name: output.summary for name, output in answers.items()},
             "engine": asdict(layout),
             "seconds": timings.seconds | {"Total": round(time.perf_counter() - started, 3)},

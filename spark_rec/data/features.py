@@ -1,0 +1,118 @@
+"""The columns of a table of users or items, as categories or as scaled numbers."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from spark_rec.data import values
+from spark_rec.data.names import words
+from spark_rec.data.settings import InputSettings
+from spark_rec.data.table import Table, column
+
+_CODES = {"id", "code", "zip", "zipcode", "postcode", "category", "type", "class", "group", "genre", "brand"}
+_NUMBER = re.compile(r"[+-]?(\d[\d., \u00a0\u202f]*|\.\d+)([eE][+-]?\d+)?")
+_MISSING = {"na", "n/a", "nan", "null", "none", "\\n", "-", "?"}
+_FEW_LEVELS = 24  # whole numbers with no more values than this are categories
+_FARTHEST = 3.0  # deviations from the mean, so that an outlier cannot swamp the other features
+
+
+@dataclass(frozen=True)
+class Feature:
+    """How a column becomes features. A saved model keeps this, to read later tables alike."""
+
+    column: str
+    kind: Literal["categories", "number", "log"] = "categories"
+    """`log` is a number with a long tail, such as a price."""
+    mean: float = 0.0
+    deviation: float = 1.0
+
+    def scaled(self, numbers: np.ndarray) -> np.ndarray:
+        plain = _log(numbers) if self.kind == "log" else numbers
+        return np.clip((plain - self.mean) / self.deviation, -_FARTHEST, _FARTHEST)
+
+
+def _log(numbers: np.ndarray) -> np.ndarray:
+    return np.log1p(np.maximum(numbers, 0))
+
+
+def is_usable(kind: T.DataType) -> bool:
+    """False for nested values, bytes and vectors of floats."""
+    if isinstance(kind, T.ArrayType):
+        return isinstance(kind.elementType, T.StringType | T.IntegralType)
+    return not isinstance(kind, T.MapType | T.StructType | T.BinaryType | T.UserDefinedType)
+
+
+def is_numeric(table: Table, name: str, settings: InputSettings) -> bool:
+    said = words(name)
+    if name.lower() in map(str.lower, settings.categorical) or (said and said[-1] in _CODES):
+        return False
+    kind = table.types[name]
+    if not isinstance(kind, T.StringType):
+        return isinstance(kind, T.NumericType | T.DateType | T.TimestampType | T.TimestampNTZType)
+    head = [value for value in table.head.get(name, ()) if value.lower() not in _MISSING]
+    return sum(bool(_NUMBER.fullmatch(value)) for value in head) > 0.95 * len(head)
+
+
+def numbers(table: Table, name: str, settings: InputSettings) -> Column:
+    is_time = isinstance(table.types[name], T.DateType | T.TimestampType | T.TimestampNTZType)
+    return (values.time if is_time else values.number)(table, name, settings).cast("double")
+
+
+def categories(table: Table, name: str) -> Column:
+    """The distinct values in each cell: those of an array, or of text such as `Action|Comedy`."""
+    if isinstance(table.types[name], T.ArrayType):
+        listed = column(name).cast("array<string>")
+    else:
+        listed = F.split(values.category(table, name), r"\s*\|\s*")
+    return F.array_distinct(F.filter(listed, lambda value: value != ""))
+
+
+@dataclass(frozen=True)
+class Spread:
+    """What a scan saw of a column of numbers."""
+
+    sums: np.ndarray
+    """The count, the sum and the sum of squares; then those two for the logs; then the negative ones."""
+    levels: frozenset[float]
+    """The smallest distinct values: one more than few."""
+
+    @classmethod
+    def of(cls, cells: pa.ChunkedArray) -> "Spread":
+        found = cells.filter(pc.is_finite(cells)).to_numpy()
+        logs = _log(found)
+        sums = [len(found), found.sum(), found @ found, logs.sum(), logs @ logs, (found < 0).sum()]
+        return cls(np.array(sums), frozenset(np.unique(found)[: _FEW_LEVELS + 1].tolist()))
+
+    def __add__(self, other: "Spread") -> "Spread":
+        return Spread(
+            self.sums + other.sums, frozenset(sorted(self.levels | other.levels)[: _FEW_LEVELS + 1])
+        )
+
+    def feature(self, name: str) -> Feature:
+        count, total, squares, log_total, log_squares, negatives = self.sums.tolist()
+        if len(self.levels) <= _FEW_LEVELS and all(level.is_integer() for level in self.levels):
+            return Feature(name)
+        mean, deviation = _moments(count, total, squares)
+        if deviation > mean and not negatives:
+            return Feature(name, "log", *_moments(count, log_total, log_squares))
+        return Feature(name, "number", mean, deviation)
+
+
+def _moments(count: float, total: float, squares: float) -> Sequence[float]:
+    """As float32, which hides the last bits of sums that depend on the order of the rows."""
+    mean = total / count
+    deviation = max(squares / count - mean**2, 0.0) ** 0.5
+    return np.array([mean, deviation if deviation > 1e-6 * abs(mean) else 1.0], np.float32).tolist()
+
+
+def title_column(names: Sequence[str]) -> str | None:
+    endings = ("title", "name", "description")
+    return next((name for end in endings for name in names if "".join(words(name)).endswith(end)), None)

@@ -1,0 +1,40 @@
+"""Which columns of a table of social links hold the user, the friend and the weight."""
+
+from spark_rec.data.names import fit, words
+from spark_rec.data.roles import holds_times, listing
+from spark_rec.data.settings import ColumnSettings, InputSettings
+from spark_rec.data.table import Table
+from spark_rec.errors import DataError
+
+_FROM = {"truster", "trustor", "source", "src", "from", "follower"}
+_TO = {"friend", "trustee", "trusted", "target", "dst", "to", "followee", "followed", "following", "contact"}
+
+
+def link_settings(table: Table, settings: InputSettings) -> InputSettings:
+    """Settings under which links read as interactions, with the friend in the place of the item."""
+    names = [name for name in table.types if table.head.get(name, True)]
+    if table.header:
+        weight = next((name for name in names if fit(name, "rating") or words(name) == ["trust"]), None)
+        ids = [name for name in names if name != weight and not fit(name, "timestamp")]
+        friend = next((name for name in ids if _TO & {*words(name)}), None)
+        ids = [name for name in ids if name != friend]
+        user = next((name for name in ids if _FROM & {*words(name)} or fit(name, "user")), None)
+        free = [name for name in ids if name != user]
+        if len(free) == (user is None) + (friend is None):
+            user = user or free.pop(0)
+            friend = friend or free.pop(0)
+    else:
+        user, friend, weight, *_ = *names, None, None, None
+        if weight and holds_times(table, weight):
+            weight = None
+    if user is None or friend is None:
+        raise DataError(
+            f"Cannot tell who links to whom in {table.key}: {listing(table)}. Name two `user` and `friend`."
+        )
+    return InputSettings(
+        columns=ColumnSettings(user=user, item=friend, rating=weight),
+        feedback="counts" if weight else "events",
+        duplicates="max",
+        decimal=settings.decimal,
+        max_malformed=settings.max_malformed,
+    )

@@ -1,0 +1,190 @@
+"""What comes with the ratings: social links, the features of users and items, and contexts."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql.types import DataType
+
+from spark_rec.data.features import Feature
+from spark_rec.data.links import link_settings
+from spark_rec.data.settings import InputSettings
+from spark_rec.data.table import Table as InputTable
+from spark_rec.engine.blocks import Block
+from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.features import FeatureTable, context_features, fields_of, read_features, unmatched
+from spark_rec.engine.history import History, read_history
+from spark_rec.engine.ids import find, merge
+from spark_rec.engine.routing import lookup, sum_by_id
+from spark_rec.engine.runner import Runner
+from spark_rec.engine.tables import Table, ids_of
+from spark_rec.errors import ConfigError, DataError
+from spark_rec.settings import nearest
+
+__all__ = ["ExtraTables", "Extras", "context_features", "fields_of", "read_extras"]
+
+log = logging.getLogger(__name__)
+
+Described = Mapping[str, Sequence[Feature]]
+"""For `user` and `item`, how the columns of their table become features."""
+
+
+@dataclass(frozen=True)
+class Extras:
+    links: Blocked[Block] | None = None
+    """A row for each user, with friends as the columns and weights as the values."""
+    users: Blocked[Block] | None = None
+    """A row of features for each user."""
+    items: Blocked[Block] | None = None
+    situated: Blocked[Block] | None = None
+    """The ratings with their `contexts`."""
+    context: tuple[str, ...] = ()
+    """The names of the context's columns."""
+    titles: Blocked[Table] | None = None
+    """The `title` of each item that has one."""
+    described: Described = field(default_factory=dict)
+    counts: dict[str, Any] = field(default_factory=dict)
+    """For the manifest, by key."""
+
+    @property
+    def kinds(self) -> frozenset[str]:
+        """Which of `links`, `features` and `context` there are."""
+        given = {"links": self.links, "features": self.users or self.items, "context": self.context}
+        return frozenset(kind for kind, value in given.items() if value)
+
+    def bare(self) -> "Extras":
+        """Without the blocks that a model learns from."""
+        return replace(self, links=None, users=None, items=None, situated=None)
+
+
+@dataclass(frozen=True)
+class ExtraTables:
+    """Read by Spark, and not yet in blocks."""
+
+    links: History | None = None
+    users: FeatureTable | None = None
+    items: FeatureTable | None = None
+    context: tuple[str, ...] = ()
+
+    def blocks(self, history: Blocked[Block], known: Sequence[Blocked[pa.Array]] = ()) -> Extras:
+        """`known` are the users and the items of a saved model, which match as those of `history` do."""
+        extras, engine = Extras(context=self.context), history.engine
+        if not (self.links or self.users or self.items):
+            return extras
+        raters = ids_of(history)
+        rated = ids_of(sum_by_id(each(lambda block: Table(block.column_ids), history)))
+        if known:
+            raters, rated = each(union, raters, known[0]), each(union, rated, known[1])
+        tallies, blocks = {}, {}
+        if self.links:
+            blocks["links"], tallies["links"] = _links(self.links.blocks(engine), raters)
+        for name, table, ids in (("users", self.users, raters), ("items", self.items, rated)):
+            if table:
+                blocks[name] = table.blocks(engine)
+                tallies[name] = each(_count_features, blocks[name], ids)
+        counts: dict[str, Any] = {}
+        for name, parts in zip(tallies, engine.collect(*tallies.values()), strict=True):
+            counts[f"input.{name}"] = found = {key: sum(part[key] for part in parts) for key in parts[0]}
+            if not found.pop("matches"):
+                raise unmatched(f"input.{name}", "item" if name == "items" else "user")
+            if name == "links" and self.links:
+                found["repeated_links"] = self.links.summary["rows_kept"] - found.pop("distinct")
+            log.info(
+                "input.%s: %s", name, ", ".join(f"{n:,} {k.replace('_', ' ')}" for k, n in found.items())
+            )
+        if self.links:
+            counts["input.links"]["skipped"] = self.links.summary["skipped"]
+        described = {table.role: table.features for table in (self.users, self.items) if table}
+        # A table of ids and titles only has nothing to learn from.
+        useful = {name: block for name, block in blocks.items() if described.get(name[:-1], True)}
+        titles = self.items.titles(engine) if self.items else None
+        return Extras(
+            useful.get("links"),
+            useful.get("users"),
+            useful.get("items"),
+            None,
+            self.context,
+            titles,
+            described,
+            counts,
+        )
+
+
+def union(*parts: pa.Array) -> pa.Array:
+    return merge(parts)[0]
+
+
+def _links(given: Blocked[Block], raters: Blocked[pa.Array]) -> tuple[Blocked[Block], Blocked[Counter[str]]]:
+    sound = each(lambda block: block.where(~_to_self(block) & (block.matrix.data > 0)).trimmed(), given)
+    people = each(_people, sound, raters)
+    friends = lookup(each(lambda block: block.column_ids, sound), people)
+    return sound, each(_count_links, given, sound, friends, raters)
+
+
+def _people(links: Block, raters: pa.Array) -> Table:
+    ids = union(links.ids, raters)
+    return Table(ids, {"rates": find(ids, raters) >= 0})
+
+
+def _to_self(links: Block) -> np.ndarray:
+    return find(links.column_ids, links.ids)[links.matrix.indices] == links.matrix.entry_rows()
+
+
+def _count_links(given: Block, sound: Block, friends: Table, raters: pa.Array) -> Counter[str]:
+    distinct, own, kept = len(given.matrix.indices), int(_to_self(given).sum()), sound.against(friends.ids)
+    rates = find(sound.ids, raters) >= 0
+    return Counter(
+        links=len(kept.indices),
+        self_links=own,
+        links_without_positive_weight=distinct - own - len(sound.matrix.indices),
+        links_to_unknown_users=len(sound.matrix.indices) - len(kept.indices),
+        users_with_links_only=int((~rates).sum()),
+        users_without_links=len(raters) - int(np.count_nonzero(kept.sizes[rates])),
+        distinct=distinct,
+        matches=int(rates.sum() + friends["rates"].sum()),
+    )
+
+
+def _count_features(table: Block, rated: pa.Array) -> Counter[str]:
+    matched = find(table.ids, rated) >= 0
+    return Counter(
+        ids=len(table.ids),
+        ids_without_ratings=int((~matched).sum()),
+        rated_ids_without_features=len(rated) - int(np.count_nonzero(table.matrix.sizes[matched])),
+        matches=int(matched.sum()),
+    )
+
+
+def read_extras(
+    runner: Runner,
+    tables: Mapping[str, InputTable],
+    settings: InputSettings,
+    types: Mapping[str, DataType],
+    described: Described | None = None,
+) -> ExtraTables:
+    """`tables` may hold `input.links`, `input.users` and `input.items`. `described` is a saved model's."""
+    links = None
+    if table := tables.get("input.links"):
+        people = dict.fromkeys(("user", "item"), types["user"])
+        links = read_history(runner, table, link_settings(table, settings), types=people)
+    roles = {role: table for role in ("user", "item") if (table := tables.get(f"input.{role}s"))}
+    columns = {name.strip().lower(): name for table in roles.values() for name in table.types}
+    for key in ("features", "categorical") if described is None else ():
+        for name in getattr(settings, key) or ():
+            if not roles:
+                raise ConfigError(f"input.{key} names columns of input.users or input.items. Give one.")
+            if name.strip().lower() not in columns:
+                raise DataError(
+                    f"input.{key} names {name!r}, which no table has. {nearest(name, columns.values())}"
+                )
+    read = {
+        role: read_features(
+            runner, table, settings, role, types, None if described is None else described.get(role, ())
+        )
+        for role, table in roles.items()
+    }
+    return ExtraTables(links, read.get("user"), read.get("item"), tuple(settings.context))

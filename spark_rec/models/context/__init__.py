@@ -1,0 +1,3 @@
+"""Models of ratings in their context."""
+
+MODELS: dict[str, str] = {}

@@ -1,0 +1,3 @@
+"""Models that also learn from the links between users."""
+
+MODELS: dict[str, str] = {}

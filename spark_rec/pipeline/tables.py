@@ -1,0 +1,70 @@
+"""The jobs that publish a table: what each reads, and what it asks of the model."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from pyspark.sql import SparkSession
+
+from spark_rec.config import Job
+from spark_rec.data.table import Table
+from spark_rec.engine.runner import Runner
+from spark_rec.errors import ConfigError
+from spark_rec.models.fitted import Fitted, check_answers
+from spark_rec.models.trained import check_inputs
+from spark_rec.pipeline.publishing import Answer, Question, publish
+from spark_rec.recommend.filters import read_filters
+from spark_rec.recommend.output import Output
+from spark_rec.recommend.predictions import read_pairs
+from spark_rec.start import Start
+
+
+def check_job(command: str, job: Job) -> None:
+    """Refuse what can be refused before Spark starts."""
+    if job.recommend.max_per and not job.input.items:
+        raise ConfigError("recommend.max_per names columns of input.items. Set that to a table of items.")
+    if job.model.name or not (job.model.path or job.model.warm_start):
+        [model] = job.models()
+        check_answers(model, command, job.recommend)
+        if not job.model.path:
+            check_inputs(model, job.input)
+
+
+def recommend(spark: SparkSession, job: Job) -> dict[str, Any]:
+    return publish(spark, job, _lists(job, "recommendations", Fitted.recommend))
+
+
+def audiences(spark: SparkSession, job: Job) -> dict[str, Any]:
+    return publish(spark, job, _lists(job, "audiences", Fitted.audiences))
+
+
+def similar(spark: SparkSession, job: Job) -> dict[str, Any]:
+    return publish(
+        spark, job, _lists(job, f"similar_{job.similar.of}", partial(Fitted.similar, of=job.similar))
+    )
+
+
+def _lists(job: Job, name: str, answer: Callable[..., Output]) -> Question:
+    """A table of lists, which follows the keys under `recommend.`."""
+    settings = job.recommend
+
+    def prepare(runner: Runner, tables: dict[str, Table], start: Start) -> Answer:
+        filters = read_filters(runner, tables, job.input, start.types, settings, start.context)
+        return partial(answer, settings=settings, filters=filters)
+
+    paths = {f"recommend.{key}": getattr(settings, key) for key in ("users", "allow", "deny")}
+    return Question(name, paths, prepare)
+
+
+def predict(spark: SparkSession, job: Job) -> dict[str, Any]:
+    def prepare(runner: Runner, tables: dict[str, Table], start: Start) -> Answer:
+        pairs = read_pairs(runner, tables["predict.pairs"], job.input, start.types, start.context)
+        return partial(Fitted.predict, pairs=pairs)
+
+    return publish(
+        spark, job, Question("predictions", {"predict.pairs": job.predict.pairs}, prepare, "ratings")
+    )
+
+
+def train(spark: SparkSession, job: Job) -> dict[str, Any]:
+    return publish(spark, job, None)
