@@ -1,0 +1,126 @@
+"""The geometry of the charts, in percent of their frames, so that they fit any width and text keeps its size."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+_TICKS = 4  # about how many steps an axis has
+_LABEL_HEIGHT, _LABEL_WIDTH = 7, 30  # the room that a point's label takes
+
+
+@dataclass(frozen=True)
+class Axis:
+    title: str
+    low: float
+    high: float
+    ticks: dict[float, str]
+
+    @classmethod
+    def over(cls, title: str, values: Iterable[float], whole: bool = False, unit: str = "") -> "Axis":
+        """From a round number below the values to one above. With `whole`, ticks are integers."""
+        values = list(values)
+        low, high = min(values), max(values)
+        if high - low <= 1e-9 * abs(high):
+            high = low + (abs(low) / 10 or 1)
+        rough = max((high - low) / _TICKS, whole)
+        power = 10.0 ** math.floor(math.log10(rough))
+        step = next(power * each for each in (1, 2, 5, 10) if power * each >= rough * 0.8)
+        first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
+        digits = max(0, -math.floor(math.log10(step) + 1e-9))
+        ticks = {n * step: f"{n * step:,.{digits}f}{unit}" for n in range(first, last + 1)}
+        return cls(title, first * step, last * step, ticks)
+
+    @classmethod
+    def across(cls, title: str, labels: Sequence[str]) -> "Axis":
+        """Categories, which stand at 0, 1, 2, ..."""
+        return cls(title, -0.5, len(labels) - 0.5, dict(enumerate(labels)))
+
+    def at(self, value: float) -> float:
+        return round(100 * (value - self.low) / (self.high - self.low), 2)
+
+
+@dataclass(frozen=True)
+class Point:
+    x: float
+    y: float
+    tip: str = ""
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    color: int
+    points: list[Point]
+
+
+@dataclass(frozen=True)
+class Plot:
+    x: Axis
+    y: Axis
+    series: list[Series]
+
+    def labels(self) -> list[tuple[Series, float, float]]:
+        """A place for the name of each series of one point, moved down where two would overlap."""
+        placed: list[tuple[Series, float, float]] = []
+        for series in sorted(self.series, key=lambda series: -series.points[0].y):
+            x, y = self.x.at(series.points[0].x), 100 - self.y.at(series.points[0].y)
+            near = [taken + _LABEL_HEIGHT for _, other, taken in placed if abs(other - x) < _LABEL_WIDTH]
+            placed.append((series, x, max([y, *near])))
+        return placed
+
+
+@dataclass(frozen=True)
+class Bar:
+    name: str
+    color: int
+    value: float
+    interval: tuple[float, float] | None = None
+    note: str = ""
+
+
+def scaled(bars: Sequence[Bar], from_zero: bool = True) -> list[tuple[Bar, Bar]]:
+    """Each bar, and the same in percent of an axis that holds them all."""
+    values = [each for bar in bars for each in (bar.value, *(bar.interval or ()))]
+    low, high = min(values + [0] * from_zero), max(values)
+    margin = 0 if from_zero else (high - low) / 20
+    axis = Axis("", low - margin, high + margin if high > low else low + 1, {})
+
+    def placed(bar: Bar) -> Bar:
+        interval = bar.interval and (axis.at(bar.interval[0]), axis.at(bar.interval[1]))
+        return replace(bar, value=axis.at(bar.value), interval=interval)
+
+    return [(bar, placed(bar)) for bar in bars]
+
+
+def curve(x: str, y: str, values: Sequence[float], color: int) -> Plot:
+    """Values after the first, second, ... step."""
+    points = [Point(step, value, f"{x} {step}: {value:.5g}") for step, value in enumerate(values, 1)]
+    return Plot(Axis.over(x, [0, len(values)], whole=True), Axis.over(y, values), [Series(y, color, points)])
+
+
+def columns(x: str, y: str, counts: Mapping[str, int], ticks: Sequence[str] | None = None) -> Plot:
+    """A count for each category. `ticks` are shorter names, of which about six are shown."""
+    names, every = list(ticks or counts), math.ceil(len(counts) / 6)
+    points = [Point(at, count, f"{name}: {count:,} {y}") for at, (name, count) in enumerate(counts.items())]
+    up = Axis.over(y, [0, *counts.values()], whole=True)
+    return Plot(
+        Axis.across(x, [name if at % every == 0 else "" for at, name in enumerate(names)]),
+        replace(up, ticks={value: compact(value) for value in up.ticks}),
+        [Series(y, 0, points)],
+    )
+
+
+def doublings(x: str, y: str, counts: Sequence[int]) -> Plot:
+    """`counts` are of the sizes 0, 1, 2 to 3, 4 to 7, and so on."""
+    used = [at for at, count in enumerate(counts) if count]
+    spans = {at: (2**at // 2, 2**at - 1) for at in range(used[0], used[-1] + 1)}
+    named = {f"{a:,}" if a == b else f"{a:,} to {b:,}": counts[at] for at, (a, b) in spans.items()}
+    return columns(x, y, named, [compact(low) + "+" * (low < high) for low, high in spans.values()])
+
+
+def compact(number: float) -> str:
+    """Such as 950, 1.5k or 20M."""
+    for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if number >= size:
+            return f"{round(number / size, 1 if number < 10 * size else 0):g}{suffix}"
+    return f"{number:g}"

@@ -1,0 +1,125 @@
+"""A report as one HTML page, with no script and nothing to fetch."""
+
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from operator import itemgetter
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+import spark_rec
+from spark_rec.evaluation.results import Evaluation
+from spark_rec.recommend.metrics import Metric
+from spark_rec.report import charts
+from spark_rec.report.comparison import Comparison
+from spark_rec.report.glimpse import Glimpse
+from spark_rec.storage.redaction import redact
+
+MARK = '<!doctype html><meta name="generator" content="spark-rec">'
+"""How every report starts, which tells one from a user's own file."""
+
+_LONGEST_TEXT = 120
+_TABLES = ("recommendations", "predictions", "audiences", "similar_items", "similar_users")
+
+
+def evaluation_page(evaluation: Evaluation, settings: Mapping[str, Any], seconds: Mapping[str, float]) -> str:
+    glimpses: dict[str, Glimpse] = evaluation.samples
+    return _render(
+        "evaluation.html",
+        evaluation=evaluation,
+        comparison=Comparison(evaluation),
+        models={label: vars(result) for label, result in evaluation.results.items()},
+        glimpses=glimpses,
+        glimpse=next(iter(glimpses.values())),
+        shape=evaluation.shape,
+        input=evaluation.input,
+        settings=settings,
+        seconds=seconds,
+    )
+
+
+def run_page(manifest: Mapping[str, Any], glimpse: Glimpse) -> str:
+    model = manifest["model"]
+    return _render(
+        "run.html",
+        manifest=manifest,
+        table=next((name for name in _TABLES if name in manifest), None),
+        models={model["name"]: model | {"notes": manifest["notes"]}},
+        glimpses={model["name"]: glimpse},
+        glimpse=glimpse,
+        shape=model["shape"] | {"feedback": model["feedback"]},
+        input=manifest["input"],
+        settings=manifest["settings"],
+        seconds=manifest["seconds"],
+    )
+
+
+def _render(template: str, **facts: Any) -> str:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        finalize=_without_secrets,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"figure": _figure, "short": _short, "keys": _keys}
+    environment.globals |= {"charts": charts, "duration": _duration, "assigned": _assigned, "trials": _trials}
+    tables = {"input.path": facts["input"], **facts["glimpse"].extras}
+    return MARK + environment.get_template(template).render(
+        facts,
+        read={key: summary for key, summary in tables.items() if summary and "skipped" in summary},
+        stages=[charts.Bar(name, 7, took) for name, took in facts["seconds"].items() if name != "Total"],
+        now=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+        version=spark_rec.__version__,
+    )
+
+
+def _without_secrets(value: Any) -> Any:
+    """Every value that a template prints comes through here. Markup is made of values that already have."""
+    return value if isinstance(value, Markup) else redact(value)
+
+
+def _short(text: str) -> str:
+    # Redacted first, because a secret that is cut in two is no longer recognized.
+    text = redact(text)
+    return text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "…"
+
+
+def _figure(value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int):
+        return f"{value:,}"
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return ", ".join(map(_figure, value)) if isinstance(value, list | tuple) else str(value)
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.1f} min"
+
+
+def _trials(search: Mapping[str, Any]) -> list[charts.Bar]:
+    """The trials of one of `auto`'s searches, the best first, with a color for each model."""
+    scored = [trial for trial in search["trials"] if trial["score"] is not None]
+    scored.sort(key=itemgetter("score"), reverse=not Metric.parse(search["metric"]).lower_is_better)
+    names = list(dict.fromkeys(trial["model"] for trial in scored))
+    return [
+        charts.Bar(name, names.index(name), score, note=" ".join(_assigned(settings)))
+        for name, score, settings in map(itemgetter("model", "score", "settings"), scored)
+    ]
+
+
+def _assigned(tree: Mapping[str, Any]) -> list[str]:
+    return [f"{key}={value if type(value) is int else _figure(value)}" for key, value in _keys(tree)]
+
+
+def _keys(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested values under dotted keys, without those that are not set, and with secrets hidden by key."""
+    for name, value in redact(tree).items():
+        if isinstance(value, Mapping):
+            yield from _keys(value, f"{prefix}{name}.")
+        elif value is not None and value != []:
+            yield f"{prefix}{name}", value

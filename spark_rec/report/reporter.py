@@ -1,0 +1,86 @@
+"""Where a job's report goes. Trouble with a report never costs the job its result."""
+
+import logging
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from pyspark.sql import SparkSession
+
+from spark_rec.errors import ConfigError
+from spark_rec.evaluation.results import Evaluation
+from spark_rec.jvm.files import Location, reason
+from spark_rec.report.glimpse import Glimpse
+from spark_rec.report.page import MARK, evaluation_page, run_page
+from spark_rec.report.samples import Sampler
+from spark_rec.report.settings import ReportSettings
+
+log = logging.getLogger(__name__)
+
+REPORT = "_report.html"
+"""Beside the manifest. Parquet readers skip names that start with an underscore."""
+_FOLDER = "spark-rec-reports"
+
+
+class Reporter:
+    """Made before the job's work, so that a bad `report.path` is refused at once."""
+
+    def __init__(self, spark: SparkSession, settings: ReportSettings, seed: int) -> None:
+        self._spark = spark
+        self.sampler = Sampler(settings.sample_users, seed) if settings.enabled else None
+        """For the job's program to call. None when there is no report."""
+        self._chosen = Location(spark, settings.path) if settings.enabled and settings.path else None
+        if self._chosen:
+            _refuse_foreign(self._chosen)
+
+    def evaluated(
+        self, result: Evaluation, settings: Mapping[str, Any], seconds: Mapping[str, float]
+    ) -> None:
+        if self.sampler:
+            with _warning_on_failure():
+                name = f"evaluate-{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(4)}.html"
+                file = self._chosen or Location(self._spark, f"file:{Path.cwd() / _FOLDER / name}")
+                _save(evaluation_page(result, settings, seconds), file)
+
+    @contextmanager
+    def publishing(
+        self, folder: Location, name: Location, manifest: Mapping[str, Any], glimpse: Glimpse | None
+    ) -> Iterator[None]:
+        """Put the report into the run's `folder`, which the body publishes as `name`."""
+        page = None
+        if glimpse:
+            with _warning_on_failure():
+                (folder / REPORT).write_text(text := run_page(manifest, glimpse))
+                page = text
+        yield
+        if page:
+            # Where a name is a pointer, the files are only in the run's own folder.
+            log.info("Report: %s", ((name if name.is_local else folder) / REPORT).shown)
+            if self._chosen:
+                with _warning_on_failure():
+                    _save(page, self._chosen)
+
+
+def _save(page: str, file: Location) -> None:
+    _refuse_foreign(file)
+    file.write_text(page)
+    log.info("Report: %s", file.shown)
+
+
+def _refuse_foreign(file: Location) -> None:
+    if file.exists() and (file.is_folder() or file.head(len(MARK)) not in (MARK.encode(), b"")):
+        raise ConfigError(
+            f"{file.shown} exists and is not a report of spark-rec, so it is left alone. "
+            "Move it away or choose another report.path."
+        )
+
+
+@contextmanager
+def _warning_on_failure() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        log.warning("Could not write the report: %s. See report.path and report.enabled.", reason(error))
