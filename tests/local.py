@@ -13,6 +13,7 @@ from pyspark.sql.types import LongType, StructField
 
 from spark_rec.data.features import Feature, Spread
 from spark_rec.data.feedback import Feedback
+from spark_rec.data.settings import InputSettings
 from spark_rec.data.values import CONTEXT_MARK
 from spark_rec.engine.blocks import Entries
 from spark_rec.engine.dataflow import Source
@@ -22,9 +23,11 @@ from spark_rec.engine.history import History
 from spark_rec.engine.sizing import Sketch
 from spark_rec.engine.tables import Table
 from spark_rec.engine.threads import ThreadEngine
+from spark_rec.engine.trimming import Calendar, Window
 from spark_rec.models import REGISTRY, model_class
 from spark_rec.models.fitted import fit
 from spark_rec.models.measure import measure
+from spark_rec.recommend.caps import Caps
 from spark_rec.recommend.contexts import Contexts
 from spark_rec.recommend.filters import Filters
 from spark_rec.recommend.metrics import Metric
@@ -49,13 +52,21 @@ def arrow(rows):
     return table.cast(pa.schema(zip(table.column_names, plain, strict=True)))
 
 
-def history(rows, feedback=STARS, chunks=1, repeats=None):
+def history(rows, feedback=STARS, chunks=1, repeats=None, **settings):
+    """`settings` are keys under `input.` that trim or weigh the rows."""
     table = arrow(rows)
     parts = [Entries.of(table.take(part)) for part in np.array_split(np.arange(len(table)), chunks)]
     types = {role: from_arrow_type(table[role].type) for role in ("user", "item")}
     size = sum(map(Sketch.of, parts), Sketch()).size()
     repeats = repeats or ("latest" if feedback.kind == "ratings" else "sum")
-    return History(Source(parts), feedback, repeats, types, size, {})
+    given = InputSettings(**settings)
+    calendar = sum((Calendar.of(part.times) for part in parts), Calendar())
+    window, minimums = (
+        Window.of(given, calendar, len(table), "rows"),
+        (given.min_user_rows, given.min_item_rows),
+    )
+    feedback = replace(feedback, half_life=given.half_life)
+    return History(Source(parts), feedback, repeats, types, size, {}, window=window, minimums=minimums)
 
 
 def situated(rows, names):
@@ -124,6 +135,7 @@ class Local:
         users=None,
         items=None,
         context=(),
+        **settings,
     ):
         self.engine = earlier.engine if earlier else ThreadEngine(blocks, task_memory, threads)
         self.feedback = feedback
@@ -131,7 +143,12 @@ class Local:
         tables = extra_tables(links, users, items, context)
         rows = situated(rows, context)
         fitted = fit(
-            self.engine, model, history(rows, feedback, chunks), seed, earlier and earlier.fitted, tables
+            self.engine,
+            model,
+            history(rows, feedback, chunks, **settings),
+            seed,
+            earlier and earlier.fitted,
+            tables,
         )
         self.fitted = replace(fitted, given=Extras(context=self.context))
         self.trained = self.fitted.trained
@@ -154,8 +171,8 @@ class Local:
         other.trained = other.fitted.trained
         return other
 
-    def recommend(self, top_n=10, ratings=None, users=None, allow=None, deny=None, **options):
-        """`deny` holds items, or (user, item) pairs."""
+    def recommend(self, top_n=10, ratings=None, users=None, allow=None, deny=None, items=None, **options):
+        """`deny` holds items, or (user, item) pairs. `items` has the columns of `max_per`."""
         if deny is not None:
             pairs = [each if isinstance(each, tuple) else (None, each) for each in deny]
             deny = self._source(user=[u for u, _ in pairs], item=[i for _, i in pairs])
@@ -165,6 +182,11 @@ class Local:
             None if allow is None else self._source(item=allow),
             deny,
         )
+        if limits := options.get("max_per"):
+            table = feature_table("item", items, [Feature(name) for name in limits])
+            filters = replace(
+                filters, caps=Caps(table, {f"item.{name}": cap for name, cap in limits.items()})
+            )
         if names := self.trained.extras.context:
             wanted = options.get("context", {})
             default = CONTEXT_MARK.join(str(wanted.get(name, "")) for name in names)
@@ -202,6 +224,26 @@ class Local:
         return Source(
             [pa.table({role: pa.array(each, self._types.field(role).type) for role, each in ids.items()})]
         )
+
+
+def needed(model, rows):
+    """Rows and extras for a model that needs some: links within a parity, or a context that means nothing."""
+    rows = frame(rows)
+    if model.needs == "links":
+        users = np.unique(rows["user"])
+        steps = [np.roll(users[parity::2], -step) for step in (1, 2) for parity in (0, 1)]
+        own = [users[parity::2] for _ in (1, 2) for parity in (0, 1)]
+        return rows, {"links": pd.DataFrame({"user": np.concatenate(own), "friend": np.concatenate(steps)})}
+    if model.needs == "context":
+        pairs = pd.util.hash_pandas_object(rows[["user", "item"]], index=False)
+        return rows.assign(place=np.array(["home", "out", ""])[pairs % 3]), {"context": ["place"]}
+    return rows, {}
+
+
+def equipped(model, rows, *args, **options):
+    """`Local`, with what the model needs."""
+    rows, extras = needed(model, rows)
+    return Local(model, rows, *args, **extras, **options)
 
 
 def cells(blocked):

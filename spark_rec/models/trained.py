@@ -132,6 +132,11 @@ def check_suits(model: Model, feedback: Feedback) -> None:
             f"{model.name} learns from ratings, but the input holds {feedback.kind}. Use a ranking model "
             "such as ials or popular (`spark-rec models` lists them), or set input.feedback=ratings."
         )
+    if feedback.half_life and model.learns == "ratings" and "target" not in type(model).model_fields:
+        raise ConfigError(
+            f"input.half_life weakens old likes, and {model.name} learns from ratings, which all count. "
+            "Use input.since, or a ranking model such as ials."
+        )
 
 
 def train(model: Model, data: Dataset, seed: int, earlier: Trained | None = None) -> Trained:

@@ -13,6 +13,7 @@ from spark_rec.errors import ConfigError
 from spark_rec.models.fitted import Fitted, check_answers
 from spark_rec.models.trained import check_inputs
 from spark_rec.pipeline.publishing import Answer, Question, publish
+from spark_rec.recommend.caps import NO_ITEMS
 from spark_rec.recommend.filters import read_filters
 from spark_rec.recommend.output import Output
 from spark_rec.recommend.predictions import read_pairs
@@ -22,7 +23,7 @@ from spark_rec.start import Start
 def check_job(command: str, job: Job) -> None:
     """Refuse what can be refused before Spark starts."""
     if job.recommend.max_per and not job.input.items:
-        raise ConfigError("recommend.max_per names columns of input.items. Set that to a table of items.")
+        raise ConfigError(NO_ITEMS)
     if job.model.name or not (job.model.path or job.model.warm_start):
         [model] = job.models()
         check_answers(model, command, job.recommend)

@@ -23,6 +23,7 @@ from spark_rec.engine.ids import find
 from spark_rec.engine.runner import Runner
 from spark_rec.engine.tables import Table, build_table
 from spark_rec.errors import DataError
+from spark_rec.recommend.caps import Caps, read_caps
 from spark_rec.recommend.contexts import Contexts, read_contexts
 from spark_rec.recommend.ranked import Ranked
 from spark_rec.recommend.settings import RecommendSettings
@@ -45,6 +46,7 @@ class Filters:
     spelled_deny: bool = False
     """Whether the ids of `deny` came from text or another type, and so may be spelled unlike the input's."""
     contexts: Contexts | None = None
+    caps: Caps | None = None
 
     def denials(self, history: Blocked[Block], catalog: Blocked[pa.Array]) -> Blocked[Counter[str]]:
         """How many rows of each kind `deny` has, and how many of their ids are known."""
@@ -183,5 +185,6 @@ def read_filters(
     recast = "users" in sources and bool(recast_roles(tables["recommend.users"], settings, ["user"], types))
     people = [tables[key] for key in ("recommend.users", "input.users") if key in tables]
     contexts = read_contexts(runner, people, settings, types["user"], context, lists.context)
+    caps = read_caps(runner, tables.get("input.items"), settings, types, lists.max_per)
     users, allow, deny = map(sources.get, ("users", "allow", "deny"))
-    return Filters(users, allow, deny, recast, counts, spelled, contexts)
+    return Filters(users, allow, deny, recast, counts, spelled, contexts, caps)

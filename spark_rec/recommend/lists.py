@@ -21,7 +21,7 @@ from spark_rec.errors import DataError, GateError
 from spark_rec.recommend.dense import popularity
 from spark_rec.recommend.filters import Filters, check_eligible
 from spark_rec.recommend.output import Output
-from spark_rec.recommend.ranked import Ranked
+from spark_rec.recommend.ranked import Lists, Ranked
 from spark_rec.recommend.scorer import Ranker, Reasons, Scorer
 from spark_rec.recommend.settings import RecommendSettings
 
@@ -29,15 +29,6 @@ log = logging.getLogger(__name__)
 
 FALLBACK = "popular"
 _REASONS = 3
-
-
-@dataclass(frozen=True)
-class Lists:
-    ranked: Ranked
-    own: np.ndarray
-    """How many of each user's first items are the model's."""
-    because: pa.Array | None = None
-    """The reasons for each entry, row by row."""
 
 
 @dataclass(frozen=True)
@@ -65,9 +56,13 @@ class Lister:
     ) -> Output:
         """With the `likes` of `history`, each row is explained."""
         eligible = filters.eligible(self.catalog)
-        lists = self.lists(
-            filters.excluded(history, settings.exclude_seen), eligible, settings.top_n, settings.fallback
-        )
+        excluded, size = filters.excluded(history, settings.exclude_seen), settings.top_n
+
+        def rank(rows: Blocked[Block], depth: int) -> Blocked[Lists]:
+            return self.lists(rows, eligible, depth, settings.fallback)
+
+        lists = filters.caps.lists(rank, excluded, eligible, size) if filters.caps else rank(excluded, size)
+        del excluded
         denials = filters.denials(history, self.catalog)
         counts = each(add, denials, each(_count, lists, history, eligible, settings.top_n)).total()
         _check(counts, filters)

@@ -107,6 +107,12 @@ class Ranked:
         both.indices[:, split:][repeated], both.scores[:, split:][repeated] = -1, -np.inf
         return both._pick(np.argsort(both.indices < 0, axis=1, kind="stable")[:, :size])
 
+    def at(self, places: np.ndarray) -> "Ranked":
+        """The entries at those places of each row. Place -1 is an unfilled one."""
+        blank = np.full((len(self.ids), 1), -1, np.int32)
+        scores = np.hstack([self.scores, np.float32(np.inf) * blank], dtype=self.scores.dtype)
+        return Ranked(self.ids, self.candidates, scores, np.hstack([self.indices, blank]))._pick(places)
+
     def _order(self, size: int) -> np.ndarray:
         return np.lexsort((self.indices, -self.scores))[:, :size]
 
@@ -122,3 +128,12 @@ class Ranked:
     def _pick(self, places: np.ndarray) -> "Ranked":
         scores, indices = (np.take_along_axis(each, places, axis=1) for each in (self.scores, self.indices))
         return Ranked(self.ids, self.candidates, scores, indices)
+
+
+@dataclass(frozen=True)
+class Lists:
+    ranked: Ranked
+    own: np.ndarray
+    """How many of each user's first items are the model's."""
+    because: pa.Array | None = None
+    """The reasons for each entry, row by row."""

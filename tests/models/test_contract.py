@@ -6,7 +6,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from spark_rec.errors import ConfigError, DataError
-from tests.local import EVENTS, Local, variants
+from tests.local import EVENTS, equipped, variants
 from tests.samples import random_ratings, two_tastes
 
 RATINGS = random_ratings()
@@ -33,7 +33,7 @@ def kind(request):
 
 @pytest.fixture(scope="module")
 def fitted(kind):
-    return Local(kind(), RATINGS)
+    return equipped(kind(), RATINGS)
 
 
 def seen_by(rows, user):
@@ -78,7 +78,7 @@ def test_a_user_who_has_seen_nearly_or_exactly_everything(kind):
         (101, item, 1 + item % 4 + item % 2) for item in range(1000)
     ]
     rows = pd.concat([RATINGS, pd.DataFrame(heavy, columns=RATINGS.columns)])
-    lists = Local(kind(), rows).lists(10)
+    lists = equipped(kind(), rows).lists(10)
     assert sorted(lists[100]) == list(range(990, 1000))
     assert 101 not in lists
 
@@ -121,7 +121,7 @@ def test_seen_items_can_come_back(fitted):
 
 
 def test_each_taste_group_gets_its_own_items(kind):
-    table = Local(personal(kind), two_tastes()).recommend(3)
+    table = equipped(personal(kind), two_tastes()).recommend(3)
     assert (table["user"] % 2 == table["item"] % 2).mean() > 0.97
 
 
@@ -131,12 +131,12 @@ def test_low_ratings_are_not_likes(kind):
         [(100, item, 5.0) for item in range(0, 12, 2)],
     )
     rows = pd.concat([two_tastes(), pd.DataFrame(horror + comedies, columns=RATINGS.columns)])
-    assert all(item % 2 == 0 for item in Local(personal(kind), rows).lists(5)[100])
+    assert all(item % 2 == 0 for item in equipped(personal(kind), rows).lists(5)[100])
 
 
 def test_a_new_user_with_a_known_history_gets_that_list(kind):
     rows = two_tastes()
-    fitted = Local(kind(), rows)
+    fitted = equipped(kind(), rows)
     twins = fitted.lists(5, ratings=rows.assign(user=rows["user"] + 1000))
     shared = [len(set(items) & set(twins[user + 1000])) / 5 for user, items in fitted.lists(5).items()]
     assert np.mean(shared) >= 0.75
@@ -179,7 +179,7 @@ def test_predictions_are_finite_for_known_and_unknown_ids(fitted, kind):
 @pytest.mark.parametrize("settings", [{}, {"rank": 24, "reg": 0}], ids=["defaults", "high rank and no reg"])
 def test_degenerate_data_gives_finite_scores_or_names_a_setting(kind, rows, settings):
     try:
-        fitted = Local(with_settings(kind, **settings), rows, blocks=3)
+        fitted = equipped(with_settings(kind, **settings), rows, blocks=3)
     except ConfigError as error:
         assert settings
         assert "model." in str(error)
@@ -192,7 +192,7 @@ def test_a_wild_learning_rate_gives_a_finite_model_or_names_the_epoch(kind):
     if "learning_rate" not in kind.model_fields:
         pytest.skip("has no learning rate")
     try:
-        table = Local(kind(learning_rate=10), RATINGS).recommend()
+        table = equipped(kind(learning_rate=10), RATINGS).recommend()
     except ConfigError as error:
         assert "epoch" in str(error)
         assert "model.learning_rate" in str(error)
@@ -201,14 +201,14 @@ def test_a_wild_learning_rate_gives_a_finite_model_or_names_the_epoch(kind):
 
 
 def test_row_order_chunks_and_threads_do_not_matter(kind, fitted):
-    other = Local(kind(), RATINGS.sample(frac=1, random_state=1), chunks=7, threads=2)
+    other = equipped(kind(), RATINGS.sample(frac=1, random_state=1), chunks=7, threads=2)
     assert_frame_equal(other.recommend(), fitted.recommend(), check_exact=True)
 
 
 def test_a_tiny_memory_budget_changes_no_list(kind):
     """Every row of more than a few entries is split, and the catalog is ranked in tiles."""
     model, rows = with_settings(kind, rank=4, cg_steps=8), two_tastes(30, 20)
-    roomy, tight = (Local(model, rows, task_memory=memory).lists(4) for memory in (1 << 30, 600))
+    roomy, tight = (equipped(model, rows, task_memory=memory).lists(4) for memory in (1 << 30, 600))
     assert np.mean([roomy[user] == tight[user] for user in roomy]) > 0.9
 
 
@@ -216,7 +216,7 @@ def test_text_ids_come_back_unchanged(kind):
     names = np.array(["007", "7", "NA", "null", "a,b", "Zoë", "🙂", " ", "7.0", "x" * 300])
     rows = random_ratings(10, 10, 0.4)
     rows = rows.assign(user=names[rows["user"]], item=names[rows["item"]])
-    table = Local(kind(), rows, blocks=3).recommend(10, exclude_seen=False)
+    table = equipped(kind(), rows, blocks=3).recommend(10, exclude_seen=False)
     assert sorted(zip(table["user"], table["item"], strict=True)) == sorted(
         (u, i) for u in names for i in names
     )
@@ -226,6 +226,22 @@ def test_events_train_a_ranking_model_and_name_a_remedy_otherwise(kind):
     events = RATINGS[["user", "item"]]
     if kind.learns == "ratings":
         with pytest.raises(ConfigError, match="ials"):
-            Local(kind(), events, EVENTS)
+            equipped(kind(), events, EVENTS)
     else:
-        assert len(Local(kind(), events, EVENTS).recommend(3)) == 3 * 40
+        assert len(equipped(kind(), events, EVENTS).recommend(3)) == 3 * 40
+
+
+def test_a_half_life_lets_recent_likes_decide_or_is_refused(kind):
+    """The users from 100 on liked the odd items long ago, and fewer of the even ones lately."""
+    year, rows = 365 * 86_400, two_tastes()
+    turned = [(user, item, 5.0, 0) for user in range(100, 104) for item in range(1 + 2 * (user % 2), 26, 2)]
+    turned += [(user, item, 5.0, year) for user in range(100, 104) for item in range(user % 2 * 2, 16, 2)]
+    rows = pd.concat([rows.assign(time=year), pd.DataFrame(turned, columns=[*rows.columns, "time"])])
+    if kind.learns == "ratings":
+        with pytest.raises(ConfigError, match=r"input\.since"):
+            equipped(kind(), rows, half_life="30 days")
+        return
+    lists = equipped(personal(kind).aimed(True, False), rows, half_life="30 days").lists(
+        3, users=range(100, 104)
+    )
+    assert np.mean([item % 2 == 0 for items in lists.values() for item in items]) > 0.8

@@ -16,7 +16,7 @@ from spark_rec.engine.dataflow import Source
 from spark_rec.models import REGISTRY, model_class
 from spark_rec.recommend.filters import Filters
 from spark_rec.recommend.settings import RecommendSettings, SimilarSettings
-from tests.local import Local, to_pandas
+from tests.local import Local, equipped, to_pandas
 from tests.samples import two_tastes
 
 RATINGS = two_tastes()
@@ -25,7 +25,7 @@ PERSONAL = [name for name in REGISTRY if model_class(name).personal]
 
 @pytest.fixture(scope="module", params=PERSONAL)
 def fitted(request):
-    return Local(model_class(request.param)(), RATINGS)
+    return equipped(model_class(request.param)(), RATINGS)
 
 
 def in_order(table):

@@ -6,7 +6,7 @@ from pandas.testing import assert_frame_equal
 
 import spark_rec as sr
 from spark_rec.models import REGISTRY
-from tests.local import Local, variants
+from tests.local import equipped, needed, variants
 from tests.samples import random_ratings
 
 RATINGS = random_ratings()
@@ -25,8 +25,13 @@ def model(request):
 
 @pytest.fixture(scope="module")
 def fitted(spark, model):
-    ratings = spark.createDataFrame(RATINGS.rename(columns={"value": "rating"})).repartition(3)
-    with model.fit(ratings, engine={"mode": "rounds", "blocks": BLOCKS}, like_at=3.5) as recommender:
+    rows, extras = needed(model, RATINGS)
+    ratings = spark.createDataFrame(rows.rename(columns={"value": "rating"})).repartition(3)
+    if "links" in extras:
+        extras["links"] = spark.createDataFrame(extras["links"])
+    with model.fit(
+        ratings, engine={"mode": "rounds", "blocks": BLOCKS}, like_at=3.5, **extras
+    ) as recommender:
         yield recommender
 
 
@@ -37,7 +42,7 @@ def lists(fitted):
 
 def test_rounds_give_exactly_the_table_of_the_thread_engine(model, lists):
     table = lists.toPandas().sort_values(["user", "rank"], ignore_index=True)
-    assert_frame_equal(table, Local(model, RATINGS, blocks=BLOCKS).recommend(5), check_exact=True)
+    assert_frame_equal(table, equipped(model, RATINGS, blocks=BLOCKS).recommend(5), check_exact=True)
 
 
 def test_a_saved_model_gives_the_same_table_in_a_single_task(spark, fitted, lists, tmp_path):

@@ -1,0 +1,153 @@
+"""`recommend.max_per`: lists that hold only so many items of one brand, and are still full.
+
+A list is the start of the user's whole ranking, without the items that would break a cap. Nobody knows how
+far down that reaches, so the users whose lists come out short are ranked again, four times as deep.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql.types import DataType
+
+from spark_rec.data.features import Feature
+from spark_rec.data.roles import declared_column
+from spark_rec.data.settings import InputSettings
+from spark_rec.data.table import Table as InputTable
+from spark_rec.engine.blocks import Block
+from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.features import FeatureTable, field_name, fields_of, read_features, unmatched
+from spark_rec.engine.ids import find
+from spark_rec.engine.listed import as_lists
+from spark_rec.engine.routing import lookup, sum_by_id
+from spark_rec.engine.runner import Runner
+from spark_rec.engine.tables import Table
+from spark_rec.errors import ConfigError, DataError
+from spark_rec.kernels.caps import within_caps
+from spark_rec.kernels.sparse import tally
+from spark_rec.recommend.ranked import Lists
+from spark_rec.settings import nearest
+
+NO_ITEMS = "recommend.max_per names columns of input.items. Set that to a table of items."
+_DEEPER = 4
+_BYTES_PER_PLACE = 96  # while a list is merged, filled and capped
+
+
+@dataclass(frozen=True)
+class Caps:
+    table: FeatureTable
+    limits: dict[str, int]
+    """By field, such as `item.brand`."""
+
+    def lists(
+        self,
+        rank: Callable[[Blocked[Block], int], Blocked[Lists]],
+        excluded: Blocked[Block],
+        eligible: Blocked[pa.Array],
+        size: int,
+    ) -> Blocked[Lists]:
+        """`rank(excluded, depth)` gives lists with no cap."""
+        engine = excluded.engine
+        given = self.table.blocks(engine)
+        groups = each(Block.rows, given, eligible)
+        members = sum_by_id(each(_members, groups))
+        catalog, matched, *room = each(self._room, given, groups, members).total().tolist()
+        if not matched:
+            raise unmatched("input.items", "item")
+        size = min(size, catalog, *room)
+        by_item = each(_as_table, groups)
+
+        def capped(rows: Blocked[Block], depth: int) -> Blocked[tuple[Lists, pa.Array]]:
+            deep = rank(rows, depth)
+            listed = lookup(each(lambda part: part.ranked.candidates, deep), by_item)
+            return each(self._cut, deep, listed, size, depth if depth < catalog else catalog + 1)
+
+        done, pending, depth = None, excluded, size
+        while waiting := max(each(lambda block: len(block.ids), pending).collect()):
+            depth = min(_DEEPER * depth, catalog)
+            slices = math.ceil(waiting * depth * _BYTES_PER_PLACE / engine.task_memory)
+            short = each(lambda block: block.ids[:0], pending)
+            for at in range(min(slices, waiting)):
+                cut = capped(each(_slice, pending, at, min(slices, waiting)), depth)
+                done = each(_placed, done, cut, excluded)
+                short = each(lambda ids, both: pa.concat_arrays([ids, both[1]]), short, cut)
+                del cut
+                if at + 1 < slices:
+                    engine.checkpoint()
+            pending = each(lambda block, ids: block.rows(ids.sort()), pending, short)
+        return done or rank(excluded, size)
+
+    def _room(self, given: Block, groups: Block, members: Table) -> np.ndarray:
+        """The eligible items, those that the table has, and the longest list that each field allows."""
+        room, fields, holders = [], fields_of(groups.column_ids), fields_of(members.ids)
+        for field, limit in self.limits.items():
+            own = find(fields, pa.array([field])) >= 0
+            free = np.count_nonzero(groups.matrix.row_sums(own[groups.matrix.indices]) == 0)
+            room.append(
+                free + np.minimum(members["items"][find(holders, pa.array([field])) >= 0], limit).sum()
+            )
+        return np.array([len(groups.ids), np.count_nonzero(find(groups.ids, given.ids) >= 0), *room])
+
+    def _cut(self, deep: Lists, listed: Table, size: int, depth: int) -> tuple[Lists, pa.Array]:
+        """The capped lists, and the users whose ranking goes on below a list that is still short."""
+        ranked = deep.ranked
+        groups = listed.lookup(ranked.candidates)["groups"]
+        coded = groups.flatten().dictionary_encode()
+        limits = np.array(list(self.limits.values()), np.int32)
+        caps = limits[find(fields_of(coded.dictionary), pa.array(list(self.limits)))]
+        indptr = np.concatenate([[0], np.cumsum(groups.value_lengths().to_numpy())])
+        codes = coded.indices.to_numpy(zero_copy_only=False, writable=True)
+        places = within_caps(np.ascontiguousarray(ranked.indices), indptr, codes, caps, size)
+        lists = Lists(ranked.at(places).trimmed(), ((places >= 0) & (places < deep.own[:, None])).sum(axis=1))
+        return lists, ranked.ids.filter((lists.ranked.lengths < size) & (ranked.lengths >= depth))
+
+
+def _members(groups: Block) -> Table:
+    return Table(groups.column_ids, {"items": tally(groups.matrix.indices, groups.matrix.width)})
+
+
+def _as_table(groups: Block) -> Table:
+    return Table(
+        groups.ids, {"groups": as_lists(groups.matrix.indptr, groups.column_ids.take(groups.matrix.indices))}
+    )
+
+
+def _slice(block: Block, at: int, slices: int) -> Block:
+    return block.rows(block.ids.take(np.arange(at, len(block.ids), slices)))
+
+
+def _placed(done: Lists | None, cut: tuple[Lists, pa.Array], everyone: Block) -> Lists:
+    """`done`, with the new lists in the place of those of the same users."""
+    new, rows = cut[0], find(cut[0].ranked.ids, everyone.ids)
+    ranked = new.ranked.spread(everyone.ids, rows)
+    own = np.zeros(len(everyone.ids), np.int64) if done is None else done.own.copy()
+    own[rows] = new.own
+    if done is not None:
+        others = done.ranked.only(everyone.ids.filter(find(everyone.ids, new.ranked.ids) < 0))
+        ranked = ranked.followed_by(
+            others.spread(everyone.ids, find(others.ids, everyone.ids)), ranked.indices.shape[1]
+        )
+    return Lists(ranked, own)
+
+
+def read_caps(
+    runner: Runner,
+    items: InputTable | None,
+    settings: InputSettings,
+    types: Mapping[str, DataType],
+    limits: Mapping[str, int],
+) -> Caps | None:
+    if not limits:
+        return None
+    if items is None:
+        raise ConfigError(NO_ITEMS)
+    for name in limits:
+        if not declared_column(items, name):
+            raise DataError(
+                f"recommend.max_per names {name!r}, but {items.key} has no such column. "
+                f"{nearest(name, items.types)}"
+            )
+    table = read_features(runner, items, settings, "item", types, [Feature(name) for name in limits])
+    return Caps(table, {field_name("item", name): limit for name, limit in limits.items()})
