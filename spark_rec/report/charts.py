@@ -1,4 +1,4 @@
-"""The geometry of the charts, in percent of their frames, so that they fit any width and text keeps its size."""
+"""The geometry of the charts, in percent of their frames, so that text keeps its size at any width."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -60,12 +60,13 @@ class Plot:
     series: list[Series]
 
     def labels(self) -> list[tuple[Series, float, float]]:
-        """A place for the name of each series of one point, moved down where two would overlap."""
+        """A place for the name of each series of one point, moved where two would overlap."""
         placed: list[tuple[Series, float, float]] = []
-        for series in sorted(self.series, key=lambda series: -series.points[0].y):
+        for series in self.series:
             x, y = self.x.at(series.points[0].x), 100 - self.y.at(series.points[0].y)
-            near = [taken + _LABEL_HEIGHT for _, other, taken in placed if abs(other - x) < _LABEL_WIDTH]
-            placed.append((series, x, max([y, *near])))
+            near = [taken for _, other, taken in placed if abs(other - x) < _LABEL_WIDTH]
+            free = [at for at in range(101) if all(abs(at - taken) >= _LABEL_HEIGHT for taken in near)]
+            placed.append((series, x, min(free or [y], key=lambda at: abs(at - y))))
         return placed
 
 

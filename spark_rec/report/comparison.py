@@ -61,7 +61,9 @@ class Comparison:
     def leads(self, metric: str) -> list[Difference]:
         """The best model against each other one, the closest first."""
         order = list(self.estimates(metric))
-        own = [each for each in self.evaluation.differences if (each.metric, each.model) == (metric, order[0])]
+        own = [
+            each for each in self.evaluation.differences if (each.metric, each.model) == (metric, order[0])
+        ]
         return sorted(own, key=lambda each: order.index(each.other))
 
     def tradeoff(self) -> Plot | None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from spark_rec.data.feedback import Feedback
 from spark_rec.recommend.scorer import Role
 
 
@@ -38,6 +39,7 @@ class SampleUser:
 class Glimpse:
     """A look at one trained model and its data."""
 
+    feedback: Feedback
     extras: dict[str, Any]
     """Counts of the side tables."""
     user_sizes: list[int]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
+from functools import cache
 from operator import itemgetter
 from typing import Any
 
@@ -20,22 +21,21 @@ MARK = '<!doctype html><meta name="generator" content="spark-rec">'
 """How every report starts, which tells one from a user's own file."""
 
 _LONGEST_TEXT = 120
+_GRAY = 7  # among the style sheet's colors
 _TABLES = ("recommendations", "predictions", "audiences", "similar_items", "similar_users")
 
 
 def evaluation_page(evaluation: Evaluation, settings: Mapping[str, Any], seconds: Mapping[str, float]) -> str:
-    glimpses: dict[str, Glimpse] = evaluation.samples
     return _render(
         "evaluation.html",
+        {label: vars(result) for label, result in evaluation.results.items()},
+        evaluation.samples,
+        {"input.path": evaluation.input, "evaluate.test": evaluation.test_input},
+        seconds,
         evaluation=evaluation,
         comparison=Comparison(evaluation),
-        models={label: vars(result) for label, result in evaluation.results.items()},
-        glimpses=glimpses,
-        glimpse=next(iter(glimpses.values())),
         shape=evaluation.shape,
-        input=evaluation.input,
         settings=settings,
-        seconds=seconds,
     )
 
 
@@ -43,21 +43,46 @@ def run_page(manifest: Mapping[str, Any], glimpse: Glimpse) -> str:
     model = manifest["model"]
     return _render(
         "run.html",
+        {model["name"]: model | {"notes": manifest["notes"]}},
+        {model["name"]: glimpse},
+        {"input.path": manifest["input"]},
+        manifest["seconds"],
         manifest=manifest,
         table=next((name for name in _TABLES if name in manifest), None),
-        models={model["name"]: model | {"notes": manifest["notes"]}},
-        glimpses={model["name"]: glimpse},
-        glimpse=glimpse,
-        shape=model["shape"] | {"feedback": model["feedback"]},
-        input=manifest["input"],
+        shape=model["shape"],
         settings=manifest["settings"],
-        seconds=manifest["seconds"],
     )
 
 
-def _render(template: str, **facts: Any) -> str:
+def _render(
+    template: str,
+    models: Mapping[str, Mapping[str, Any]],
+    glimpses: Mapping[str, Glimpse],
+    tables: Mapping[str, Mapping[str, Any] | None],
+    seconds: Mapping[str, float],
+    **facts: Any,
+) -> str:
+    """`models` and `glimpses` are by label. `tables` are the summaries of what was read, by key."""
+    glimpse = next(iter(glimpses.values()))
+    page = _templates().get_template(template)
+    return MARK + page.render(
+        facts,
+        models=models,
+        colors={label: number for number, label in enumerate(models)},
+        glimpses=glimpses,
+        glimpse=glimpse,
+        tables={key: summary for key, summary in {**tables, **glimpse.extras}.items() if summary},
+        stages=[charts.Bar(name, _GRAY, took) for name, took in seconds.items() if name != "Total"],
+        total=seconds.get("Total"),
+        now=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+        version=spark_rec.__version__,
+    )
+
+
+@cache
+def _templates() -> Environment:
     environment = Environment(
-        loader=PackageLoader(__package__),
+        loader=PackageLoader("spark_rec.report"),
         autoescape=True,
         finalize=_without_secrets,
         undefined=StrictUndefined,
@@ -66,14 +91,7 @@ def _render(template: str, **facts: Any) -> str:
     )
     environment.filters |= {"figure": _figure, "short": _short, "keys": _keys}
     environment.globals |= {"charts": charts, "duration": _duration, "assigned": _assigned, "trials": _trials}
-    tables = {"input.path": facts["input"], **facts["glimpse"].extras}
-    return MARK + environment.get_template(template).render(
-        facts,
-        read={key: summary for key, summary in tables.items() if summary and "skipped" in summary},
-        stages=[charts.Bar(name, 7, took) for name, took in facts["seconds"].items() if name != "Total"],
-        now=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
-        version=spark_rec.__version__,
-    )
+    return environment
 
 
 def _without_secrets(value: Any) -> Any:

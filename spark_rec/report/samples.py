@@ -109,7 +109,7 @@ def _glimpse(
     histograms, *samples = counts.engine.collect(counts, *([users] if users else []))
     by_user, by_item = added(histograms).tolist()
     shown = sorted(added(samples[0]), key=attrgetter("name")) if samples else []
-    return Glimpse(trained.extras.counts, by_user, by_item, shown)
+    return Glimpse(trained.feedback, trained.extras.counts, by_user, by_item, shown)
 
 
 def _doublings(*sizes: np.ndarray) -> np.ndarray:

@@ -1,0 +1,109 @@
+"""What a report says, and what it must never hold."""
+
+import itertools
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from spark_rec import environment
+from spark_rec.report import charts
+from tests.report.pages import Parsed, evaluated, hostile_page, page_of
+from tests.samples import two_tastes
+
+ROWS = two_tastes()
+
+
+@pytest.fixture(scope="module")
+def compared():
+    return evaluated(ROWS, 'evaluate.models=["ials", "biased-mf"]', "model.iterations=4", "model.patience=2")
+
+
+def test_an_evaluation_shows_its_figures(compared):
+    evaluation, _ = compared
+    text = Parsed(page_of(*compared)).text
+    for result in evaluation.results.values():
+        for estimate in result.estimates.values():
+            assert f"{estimate.value:.4f}" in text
+            assert estimate.low is None or f"{estimate.low:.4f} to {estimate.high:.4f}" in text
+    for metric, pick in (("ndcg@10", max), ("rmse", min)):
+        values = {label: own[metric] for label, own in evaluation.items() if metric in own}
+        assert f"{pick(values, key=values.get)} has the best {metric}: {pick(values.values()):.4f}" in text
+    for heading in ("against coverage", "rmse by history size", "on the validation slice", "Sample users"):
+        assert heading in text
+
+
+@pytest.mark.parametrize(
+    ("p", "verdict"), [(1e-5, "is clear (p < 0.001)"), (0.3, "could be chance (p = 0.3)")]
+)
+def test_a_lead_is_only_called_clear_when_it_is(compared, monkeypatch, p, verdict):
+    evaluation, job = compared
+    monkeypatch.setattr(evaluation, "differences", [replace(each, p=p) for each in evaluation.differences])
+    assert Parsed(page_of(evaluation, job)).text.count(verdict) == 2
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        ['evaluate.metrics=["rmse"]', "model.name=baseline"],
+        ['evaluate.metrics=["auc"]', "model.name=popular"],
+        ['evaluate.metrics=["gini@3"]', "model.name=popular", "evaluate.split=k-fold"],
+        ["model.name=item-knn", "evaluate.split=users"],
+    ],
+)
+def test_any_metrics_and_split_make_a_page(settings):
+    evaluation, job = evaluated(ROWS, *settings)
+    text = Parsed(page_of(evaluation, job)).text
+    assert all(f"{value:.4f}" in text for own in evaluation.values() for value in own.values())
+    assert "Sample users" in text
+
+
+def test_no_sample_users_means_no_ids():
+    rows = ROWS.assign(user=[f"person-{user}" for user in ROWS["user"]])
+    assert "person-" in page_of(*evaluated(rows, "model.name=popular"))
+    assert "person-" not in page_of(*evaluated(rows, "model.name=popular", users=0))
+
+
+def test_users_text_stays_text():
+    page, texts = hostile_page("http://127.0.0.1:1")
+    parsed = Parsed(page)
+    assert all(text in parsed.text for text in texts)
+    assert not parsed.tags & {"script", "img", "iframe"}
+    assert {value for name, value in parsed.attributes if name in ("src", "href", "onerror")} == {"data:,"}
+
+
+def test_no_secret_is_shown(monkeypatch):
+    monkeypatch.setenv("DATABASE", "from-the-environment")
+    monkeypatch.setattr(environment, "_hidden", {})
+    monkeypatch.setattr(environment, "_written", {})
+    settings = [
+        "model.name=popular",
+        "input.path=jdbc:postgresql://db/shop?password=hunter2",
+        "spark.hadoop.fs.s3a.secret.key=hunter3",
+        "spark.app.name=${DATABASE}",
+    ]
+    # The page cuts this title in the middle of its secret.
+    items = pd.DataFrame({"item": range(40), "title": "x" * 98 + " https://me:hunter4444444@host"})
+    page = page_of(*evaluated(ROWS, *settings, items=items))
+    assert "hunter" not in page
+    assert "from-the-environment" not in page
+    assert all(kept in page for kept in ("password=***", "${DATABASE}", "https://me:***@host"))
+
+
+@given(
+    st.lists(st.floats(-1e9, 1e9).map(lambda value: round(value, 6)), min_size=1, max_size=5), st.booleans()
+)
+def test_an_axis_holds_its_values_with_a_few_distinct_ticks(values, whole):
+    axis = charts.Axis.over("", values, whole)
+    assert all(0 <= axis.at(value) <= 100 for value in values)
+    assert 2 <= len(set(axis.ticks.values())) == len(axis.ticks) <= 8
+
+
+def test_labels_of_close_points_do_not_overlap_or_leave_the_frame():
+    series = [charts.Series(str(n), n, [charts.Point(0.5, 0.01 * n)]) for n in range(4)]
+    axis = charts.Axis.over("", [0, 1])
+    heights = sorted(y for _, _, y in charts.Plot(axis, axis, series).labels())
+    assert min(below - above for above, below in itertools.pairwise(heights)) >= 7
+    assert heights[-1] <= 100
