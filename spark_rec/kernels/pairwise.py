@@ -26,6 +26,7 @@ _LINE = 16  # float32 values in a cache line
 _AHEAD = 3  # draws between a prefetch and its use
 _REDRAWS = 64  # of liked items, after which a step gives up
 _HINGE_BEND = 0.5  # about the share of violators that are within one unit of the margin
+_ODDS = 1 << 24  # how finely a chance is drawn
 _ONE = np.uint64(1)
 
 
@@ -41,12 +42,13 @@ def train_pairs(
 ) -> float:
     """Take a step for each like, in place, and return the sum of the losses before the steps.
 
-    `keys` are random, one for each user. `hinge` is empty for the logistic loss. `rates` are the users' and
-    the items'.
+    A like with a value below 1 gets its step with that chance. `keys` are random, one for each user. `hinge` is
+    empty for the logistic loss. `rates` are the users' and the items'.
     """
     return _train(
         likes.indptr,
         likes.indices,
+        np.empty(0, np.float32) if likes.values is None else likes.values,
         np.argsort(keys),
         keys,
         users,
@@ -63,6 +65,7 @@ def train_pairs(
 def _train(
     indptr: np.ndarray,
     indices: np.ndarray,
+    chances: np.ndarray,
     turns: np.ndarray,
     keys: np.ndarray,
     users: np.ndarray,
@@ -90,16 +93,22 @@ def _train(
             _fetch_likes(indices, indptr[turns[turn + 1]], indptr[turns[turn + 1] + 1], flat, width)
         if count == 0 or count == len(items):
             continue
-        for at in range(count):
+        steps = 0
+        for at in range(first, first + count):
+            liked_by[np.uint32(indices[at])] = row
+            if len(chances):
+                counter += _ONE
+                if below(random_bits(counter), _ODDS) >= chances[at] * _ODDS:
+                    continue
             counter += _ONE
-            other, item = below(random_bits(counter), at + 1), indices[first + at]
-            walk[at] = walk[other]
-            walk[other], liked_by[np.uint32(item)] = item, row
+            other = below(random_bits(counter), steps + 1)
+            walk[steps] = walk[other]
+            walk[other], steps = indices[at], steps + 1
         for column in range(0, rank, LANES):
             store(user, column, load(users, row * rank + column))
         weigh_columns(user, spread, edges)
 
-        for at in range(count):
+        for at in range(steps):
             # Past the end of the walk this fetches anywhere, which is harmless.
             _fetch(flat, walk[at + _AHEAD] * width, rank + 1)
             liked = walk[at] * width

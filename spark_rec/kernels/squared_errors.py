@@ -13,10 +13,13 @@ _AHEAD = 4  # entries between a prefetch and its use
 def entry_gradients(
     rows: Csr, weights: np.ndarray, own: np.ndarray, fixed: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Half the gradient, and the value, of the sum of weight (x . z)^2 - 2 x . z over a row's entries z."""
+    """Half the gradient, and the value, of the sum over a row's entries z of their value times
+
+    weight (x . z)^2 - 2 x . z
+    """
     vectors = padded(own)
     gradients, losses = np.zeros_like(vectors), np.zeros(len(own))
-    _accumulate(rows.indptr, rows.indices, weights, vectors, padded(fixed), gradients, losses)
+    _accumulate(rows.indptr, rows.indices, rows.data, weights, vectors, padded(fixed), gradients, losses)
     return gradients[:, : own.shape[1]], losses
 
 
@@ -24,6 +27,7 @@ def entry_gradients(
 def _accumulate(
     indptr: np.ndarray,
     indices: np.ndarray,
+    values: np.ndarray,
     weights: np.ndarray,
     own: np.ndarray,
     fixed: np.ndarray,
@@ -41,8 +45,8 @@ def _accumulate(
             for column in range(0, width, LANES):
                 sums = fma(load(own, x + column), load(fixed, z + column), sums)
             score = total(sums)
-            slope = weights[at] * score - one
-            losses[row] += (slope - one) * score
+            slope = values[at] * (weights[at] * score - one)
+            losses[row] += (slope - values[at]) * score
             for column in range(0, width, LANES):
                 store(
                     gradients,

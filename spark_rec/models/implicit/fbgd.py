@@ -5,6 +5,7 @@
 where a_i grows with the item's popularity: not liking a hit says more than not liking a rarity. Taken over
 all cells, the middle sum is sum_u p_u' (sum_i a_i q_i q_i') p_u, and the likes take their part back out, so
 a gradient costs likes x rank + (users + items) x rank^2. Items and users take Adagrad steps in turn.
+With a half-life, a like is a weighted mean of the two kinds of cell.
 
 Yuan et al., "fBGD: Learning Embeddings from Positive Unlabeled Data with BGD", UAI 2018.
 """
@@ -28,6 +29,7 @@ from spark_rec.kernels.squared_errors import entry_gradients
 from spark_rec.models.base import MAX_RANK, Learned, Parameters
 from spark_rec.models.dataset import Dataset, only_likes
 from spark_rec.models.implicit.ials import IALS
+from spark_rec.models.recency import recency
 from spark_rec.models.trained import Trained
 from spark_rec.models.training import Epoch, Iterative, Origin, random_factors, zeros
 from spark_rec.ranges import Around, Between
@@ -71,7 +73,7 @@ class FBGD(Iterative):
     def epochs(self, data: Dataset, seed: int, origin: Origin) -> Iterator[Epoch]:
         assert self.learning_rate and self.missing_weight and self.reg is not None
         rank, scale = self.width, 0.1 / self.width**0.5
-        user_side, item_side = data.sides(data.likes(), rank)
+        user_side, item_side = data.sides(each(recency, data.likes()), rank)
         unit = self.missing_weight * data.shape.items / each(np.sum, self._weights(data.items, 1)).total()
         users = each(_state, origin.users("factors", random_factors(user_side, rank, scale, seed, 0)), 1)
         items = origin.items("factors", random_factors(item_side, rank, scale, seed, 1))
@@ -88,7 +90,8 @@ class FBGD(Iterative):
 
     def fold_in(self, history: Blocked[Block], trained: Trained) -> Learned:
         assert self.reg is not None
-        side = Side.of(each(only_likes, history, trained.feedback), ids_of(trained.items), self.width)
+        likes = each(recency, each(only_likes, history, trained.feedback))
+        side = Side.of(likes, ids_of(trained.items), self.width)
         weights = self._weights(trained.items, trained.shared["weight_unit"])
         items = each(_state, column_of(trained.items, "factors"), weights)
         users = half_step(side, _Exact(self.reg), each(_state, zeros(side, self.width), 1), *_shown(items))
@@ -138,8 +141,9 @@ class _Descent:
 
     def sums(self, part: Csr, fixed: np.ndarray) -> np.ndarray:
         """The entries' equations, plain and weighted, which a row's own weight then combines."""
-        plain = row_equations(part, 1.0, 1.0, fixed[:, :-1])
-        return np.stack([plain, row_equations(part, fixed[part.indices, -1], 0.0, fixed[:, :-1])], axis=1)
+        plain = row_equations(part, part.data, part.data, fixed[:, :-1])
+        weighted = row_equations(part, part.data * fixed[part.indices, -1], 0.0, fixed[:, :-1])
+        return np.stack([plain, weighted], axis=1)
 
     def finish(self, rows: Rows, own: np.ndarray, sums: np.ndarray, totals: np.ndarray) -> Solved:
         factors, equations = _factors(own), sums[:, 0] - own[:, len(totals), None, None] * sums[:, 1]
@@ -169,13 +173,16 @@ class _Exact:
     reg: float
 
     def update(self, rows: Rows, own: np.ndarray, fixed: np.ndarray, totals: np.ndarray) -> Solved:
-        weights, ridge = 1 - fixed[rows.matrix.indices, -1], np.full(len(own), self.reg)
+        terms, ridge = self._terms(rows.matrix, fixed), np.full(len(own), self.reg)
         start, steps = _factors(own), 2 * len(totals)
-        factors, reached = solve_rows(rows.matrix, weights, 1.0, fixed[:, :-1], totals, ridge, start, steps)
+        factors, reached = solve_rows(rows.matrix, *terms, fixed[:, :-1], totals, ridge, start, steps)
         return Solved(_state(factors, 1), reached + rows.sizes)
 
     def sums(self, part: Csr, fixed: np.ndarray) -> np.ndarray:
-        return row_equations(part, 1 - fixed[part.indices, -1], 1.0, fixed[:, :-1])
+        return row_equations(part, *self._terms(part, fixed), fixed[:, :-1])
+
+    def _terms(self, likes: Csr, fixed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return likes.data * (1 - fixed[likes.indices, -1]), likes.data
 
     def finish(self, rows: Rows, own: np.ndarray, sums: np.ndarray, totals: np.ndarray) -> Solved:
         factors, reached = solve_equations(sums, totals, np.full(len(own), self.reg))

@@ -74,8 +74,8 @@ class IALS(Iterative):
         log_counts = each(_log_count_sum, likes)
         user_side, item_side = data.sides(likes, rank)
         unit = data.shape.likes / log_counts.total()
-        for_users = self._solver(unit, data.shape.users, data.shape.items, data.shape.likes)
-        for_items = self._solver(unit, data.shape.items, data.shape.users, data.shape.likes)
+        for_users = self._solver(unit, data.shape.users, data.shape.items, data)
+        for_items = self._solver(unit, data.shape.items, data.shape.users, data)
         users = origin.users("factors", random_factors(user_side, rank, 0.1 / rank**0.5, seed))
         items = origin.items("factors", zeros(item_side, rank))
         for iteration in range(self.iterations):
@@ -92,13 +92,14 @@ class IALS(Iterative):
     def fold_in(self, history: Blocked[Block], trained: Trained) -> Learned:
         rank, shape, items = self.width, trained.shape, column_of(trained.items, "factors")
         side = Side.of(each(only_likes, history, trained.feedback), ids_of(trained.items), rank)
-        solver = self._solver(trained.shared["confidence_unit"], shape.users, shape.items, shape.likes)
+        solver = self._solver(trained.shared["confidence_unit"], shape.users, shape.items, trained)
         users = half_step(side, replace(solver, steps=2 * rank), zeros(side, rank), items, each(gram, items))
         return {"factors": users}
 
-    def _solver(self, unit: float, rows: int, columns: int, likes: int) -> "_Solver":
+    def _solver(self, unit: float, rows: int, columns: int, data: Dataset | Trained) -> "_Solver":
         assert self.alpha is not None and self.reg is not None
-        return _Solver(self.alpha, unit, self.reg, self.reg_exponent, columns, likes / rows, self.cg_steps)
+        penalty = self.reg, self.reg_exponent, columns, data.shape.likes / rows
+        return _Solver(self.alpha, unit, *penalty, self.cg_steps, bool(data.feedback.half_life))
 
 
 def _log_count_sum(block: Block) -> float:
@@ -120,14 +121,14 @@ class _Solver:
     cells: int
     mean_likes: float
     steps: int
+    fades: bool
 
     def update(self, rows: Rows, own: np.ndarray, fixed: np.ndarray, totals: np.ndarray) -> Solved:
-        weights, ridge = self._weights(rows.matrix), self._ridge(rows)
-        return Solved(*solve_rows(rows.matrix, weights, weights + 1, fixed, totals, ridge, own, self.steps))
+        terms, ridge = self._terms(rows.matrix), self._ridge(rows)
+        return Solved(*solve_rows(rows.matrix, *terms, fixed, totals, ridge, own, self.steps))
 
     def sums(self, part: Csr, fixed: np.ndarray) -> np.ndarray:
-        weights = self._weights(part)
-        return row_equations(part, weights, weights + 1, fixed)
+        return row_equations(part, *self._terms(part), fixed)
 
     def finish(self, rows: Rows, own: np.ndarray, sums: np.ndarray, totals: np.ndarray) -> Solved:
         return Solved(*solve_equations(sums, totals, self._ridge(rows)))
@@ -137,10 +138,14 @@ class _Solver:
         penalty = (self._ridge(rows) * np.einsum("ij,ij->i", own, own)).sum()
         return (rows.sizes.sum() + (reached + penalty) / (1 + self.alpha)) / likes
 
-    def _weights(self, likes: Csr) -> np.ndarray:
-        """Confidence minus 1: one number when every count is 1."""
+    def _terms(self, likes: Csr) -> tuple[np.ndarray, np.ndarray]:
+        """Confidence minus 1, and confidence times x: one number each when every count is 1.
+
+        As a like fades, it turns into a cell with no like.
+        """
         counts = np.ones(1, np.float32) if likes.values is None else likes.values
-        return np.float32(self.alpha * self.unit) * np.log1p(counts)
+        weights = np.float32(self.alpha * self.unit) * np.log1p(counts)
+        return weights, weights + (np.minimum(counts, 1) if self.fades else 1)
 
     def _ridge(self, rows: Rows) -> np.ndarray:
         frequency = (self.cells + self.alpha * rows.sizes) / (self.cells + self.alpha * self.mean_likes)

@@ -25,6 +25,7 @@ from spark_rec.kernels.pairwise import BEND, BIAS, LIKES, TAIL, train_pairs
 from spark_rec.kernels.samplers import Sampler
 from spark_rec.models.base import MAX_RANK, Learned, Parameters
 from spark_rec.models.dataset import Dataset, Shape, only_likes
+from spark_rec.models.recency import recency
 from spark_rec.models.trained import Trained
 from spark_rec.models.training import Epoch, Iterative, Origin
 from spark_rec.ranges import Around
@@ -92,7 +93,7 @@ class Pairwise(Iterative):
         self, likes: Blocked[Block], items: Blocked[Table], shape: Shape
     ) -> tuple[Strata, Blocked[np.ndarray]]:
         keys = each(lambda block: keys_of(block.ids), likes)
-        events = each(Block.with_values, likes, None)
+        events = each(recency, likes)
         return Strata.pairwise(events, ids_of(items), shape.items, self.rank + LANES + TAIL), keys
 
     def _fresh(self, table: Table, *salts: int) -> np.ndarray:

@@ -34,6 +34,10 @@ _BYTES_PER_CELL = 7  # the float32 matrix, and the sparse triangle that it is fi
 _SMALL = 1000  # items, whose matrix fits any task
 
 
+def items_that_fit(task_memory: int) -> int:
+    return max(_SMALL, math.isqrt(task_memory // _BYTES_PER_CELL))
+
+
 class EASE(ItemWeights):
     """A linear model that predicts each item from the user's other items."""
 
@@ -48,7 +52,7 @@ class EASE(ItemWeights):
     Default: as many as fit in engine.task_memory_mb, about 12,000."""
 
     def with_defaults(self, data: Dataset) -> Self:
-        room, shape = max(_SMALL, math.isqrt(data.engine.task_memory // _BYTES_PER_CELL)), data.shape
+        room, shape = items_that_fit(data.engine.task_memory), data.shape
         if (wanted := min(self.max_items or 0, shape.items)) > room:
             raise ConfigError(
                 f"The matrix of {wanted:,} items does not fit in a task. Lower model.max_items to {room:,}, "

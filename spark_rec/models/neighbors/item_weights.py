@@ -10,6 +10,7 @@ from spark_rec.engine.listed import from_columns, to_columns
 from spark_rec.engine.tables import ids_of
 from spark_rec.models.base import Learned, Model, Parameters
 from spark_rec.models.dataset import Dataset, only_likes
+from spark_rec.models.recency import recency
 from spark_rec.models.trained import Trained
 from spark_rec.recommend.scorer import Scorer
 from spark_rec.recommend.sparse import Sparse, Term
@@ -27,16 +28,20 @@ class ItemWeights(Model):
     def train(self, data: Dataset, seed: int) -> Parameters:
         likes = each(_binary, data.history, data.feedback)
         weights, notes = self.weights(likes, transpose(likes))
-        users, items = to_columns(likes, "items", None), to_columns(weights, "neighbors", "weights")
+        users, items = _user_columns(likes, data.feedback), to_columns(weights, "neighbors", "weights")
         return Parameters(users, items, {"notes": notes})
 
     def fold_in(self, history: Blocked[Block], trained: Trained) -> Learned:
-        return to_columns(each(_binary, history, trained.feedback), "items", None)
+        return _user_columns(each(_binary, history, trained.feedback), trained.feedback)
 
     def scorer(self, trained: Trained) -> Scorer:
         likes = from_columns(trained.users, "items", "values")
         term = Term("item", likes, from_columns(trained.items, "neighbors", "weights"))
         return Sparse((term,), ids_of(trained.items))
+
+
+def _user_columns(likes: Blocked[Block], feedback: Feedback) -> Learned:
+    return to_columns(each(recency, likes), "items", "values" if feedback.half_life else None)
 
 
 def _binary(block: Block, feedback: Feedback) -> Block:

@@ -21,15 +21,16 @@ from spark_rec.data.feedback import Feedback
 from spark_rec.engine.blocks import Block, transpose
 from spark_rec.engine.dataflow import Blocked, each
 from spark_rec.engine.join import asked_at_home
-from spark_rec.engine.listed import from_columns, to_columns
+from spark_rec.engine.listed import as_lists, from_columns, to_columns
 from spark_rec.engine.tables import Table, column_of, ids_of
 from spark_rec.models.base import Learned, Parameters
 from spark_rec.models.baselines.baseline import Baseline
-from spark_rec.models.dataset import Dataset, Shape, only_likes
+from spark_rec.models.dataset import Dataset, Shape
 from spark_rec.models.neighbors.limits import check_work, long_row_notes, neighbors_of, without_long_rows
 from spark_rec.models.neighbors.measures import Axis, Measure
 from spark_rec.models.neighbors.settings import KnnSettings
 from spark_rec.models.neighbors.voting import Verdicts, Voting
+from spark_rec.models.recency import faded
 from spark_rec.models.trained import Trained, train
 from spark_rec.ranges import Between
 from spark_rec.recommend.dense import popularity
@@ -61,7 +62,8 @@ class _Knn(KnnSettings):
             measure = self.for_lists(role, data.feedback, data.shape)
             own, across = (users, items) if role == "user" else (items, users)
             own, across = (_compared(axis, measure, data.feedback) for axis in (own, across))
-            comparison = self._compare(role, measure, (own, own, across), data.shape)
+            asking = _recent(own, measure, data.feedback) if role == "user" else own
+            comparison = self._compare(role, measure, (asking, own, across), data.shape)
             check_work(comparison, role, self.max_pairs)
             notes[f"{role}_lists"] = asdict(measure)
             if role == "item":
@@ -77,6 +79,7 @@ class _Knn(KnnSettings):
             asking, among, across = (
                 _compared(axis, measure, trained.feedback) for axis in (users, *self._training_rows(trained))
             )
+            asking = _recent(asking, measure, trained.feedback)
             comparison = self._compare("user", measure, (asking, among, across), trained.shape)
             learned |= _neighbor_columns(comparison, measure)
         return learned
@@ -99,6 +102,8 @@ class _Knn(KnnSettings):
         if self.target != "ratings" and other not in self.roles:
             return {}
         columns = to_columns(axis.blocks, f"{other}s", None if feedback.kind == "events" else "values")
+        if role == "user" and feedback.half_life:
+            columns["recency"] = each(lambda block: as_lists(block.matrix.indptr, block.weights), axis.blocks)
         return columns | ({"bias": axis.bias} if axis.bias else {})
 
     def _with_bias(self, by_user: Blocked[Block], trained: Trained) -> Axis:
@@ -125,7 +130,7 @@ class _Knn(KnnSettings):
 
     def _term(self, role: Role, trained: Trained) -> Term:
         if role == "item":
-            likes = each(_strengths, from_columns(trained.users, "items", "values"), trained.feedback)
+            likes = each(_own_likes, from_columns(trained.users, "items", "values"), trained.users, trained.feedback)
             return Term(role, likes, from_columns(trained.items, "neighbors", "weights"))
         likes = transpose(each(_strengths, from_columns(trained.items, "users", "values"), trained.feedback))
         return Term(role, from_columns(trained.users, "neighbors", "weights"), likes)
@@ -158,8 +163,19 @@ def _strengths(block: Block, feedback: Feedback) -> Block:
     """The likes. A count of 1 has strength 1, and more add less and less. Repeated events count once."""
     if feedback.kind == "events":
         return block.with_values(None)
-    likes = only_likes(block, feedback)
-    return likes if likes.matrix.values is None else likes.with_values(np.log2(1 + likes.matrix.values))
+    strength = feedback.strength(block.matrix.data)
+    return block.where(strength > 0).with_values(np.log2(1 + strength[strength > 0]))
+
+
+def _own_likes(block: Block, users: Table, feedback: Feedback) -> Block:
+    if feedback.half_life:
+        block = replace(block, weights=users["recency"].flatten().to_numpy())
+    return faded(_strengths(block, feedback))
+
+
+def _recent(users: Axis, measure: Measure, feedback: Feedback) -> Axis:
+    """A user looks for neighbors by what they have liked lately."""
+    return Axis(each(faded, users.blocks)) if feedback.half_life and measure.values != "ratings" else users
 
 
 def _compared(axis: Axis, measure: Measure, feedback: Feedback) -> Axis:

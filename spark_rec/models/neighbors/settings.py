@@ -9,7 +9,7 @@ from spark_rec.errors import ConfigError
 from spark_rec.models.base import Model
 from spark_rec.models.dataset import Dataset, Shape
 from spark_rec.models.neighbors.measures import DEFINITIONS, Measure, Similarity, Weighting, needs_ratings
-from spark_rec.models.neighbors.target import FollowsTarget
+from spark_rec.models.target import Targeted
 from spark_rec.ranges import Around, Between
 from spark_rec.recommend.scorer import Role
 
@@ -34,9 +34,7 @@ class JoinSettings(Model):
         return getattr(self, "neighbors", None) or 100
 
 
-class KnnSettings(JoinSettings):
-    learns = FollowsTarget()
-
+class KnnSettings(JoinSettings, Targeted):
     similarity: Similarity | None = None
     """Default: lists compare likes by a weighted cosine, and predictions use pearson-baseline."""
     neighbors: Annotated[int | None, Between(10, 500)] = Field(None, ge=0, le=100_000)
