@@ -30,7 +30,7 @@ def expand(keys: Mapping[str, Any]) -> dict[str, Any]:
     return expanded
 
 
-def secret(name: str, key: str = "The job") -> str:
+def _secret(name: str, key: str) -> str:
     """The value of the variable, which `conceal` hides from now on."""
     # A scheduler that lacks a secret often passes an empty one.
     if not (value := os.environ.get(name)):
@@ -69,8 +69,8 @@ def _fill(key: str, value: Any) -> Any:
         return type(value)(_fill(key, each) for each in value)
     if not isinstance(value, str):
         return value
-    filled = _REFERENCE.sub(lambda match: match[0][1:] if match[1] else secret(match[2], key), value)
-    if filled != value:
+    filled = _REFERENCE.sub(lambda match: match[0][1:] if match[1] else _secret(match[2], key), value)
+    if any(not match[1] for match in _REFERENCE.finditer(value)):
         _hide(filled, value)
     return filled
 

@@ -7,7 +7,7 @@ from spark_rec.jvm.files import Location
 
 
 def flush(location: Location) -> None:
-    """Make a folder's own entries survive a power cut."""
+    """Make a file, or a folder's own entries, survive a power cut."""
     if location.is_local:
         _fsync(location.local_path)
 
@@ -17,6 +17,12 @@ def flush_tree(location: Location) -> None:
     if location.is_local:
         for path in (*location.local_path.rglob("*"), location.local_path):
             _fsync(path)
+
+
+def write_durably(file: Location, text: str) -> None:
+    file.write_text(text)
+    flush(file)
+    flush(file.parent)
 
 
 def _fsync(path: Path) -> None:

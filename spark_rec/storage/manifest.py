@@ -14,35 +14,42 @@ import spark_rec
 from spark_rec.errors import DataError
 from spark_rec.jvm.files import Location, java_version
 from spark_rec.storage.names import resolve
-from spark_rec.storage.redaction import redact
+from spark_rec.storage.redaction import mask, redact
 
 MANIFEST = "_manifest.json"
 
 
 def write_manifest(folder: Location, run_id: str, facts: Mapping[str, Any]) -> None:
     """Write `facts` with the run's identity and the versions in use, which join any in `facts`."""
-    manifest = {
-        **facts,
+    manifest = redact(to_jsonable_python(facts, fallback=_plain))
+    # Readers rely on the path, so it is not altered for resembling the secret of some other setting.
+    hides_output = "${" in manifest.get("settings", {}).get("output", {}).get("path", "")
+    manifest |= {
         "run_id": run_id,
-        "path": folder.shown,
+        "path": redact(folder.shown) if hides_output else mask(folder.shown),
         "published_at": datetime.now(UTC).isoformat(timespec="seconds"),
         "versions": {
-            **facts.get("versions", {}),
+            **manifest.get("versions", {}),
             "spark_rec": spark_rec.__version__,
             "spark": folder.spark.version,
             "python": platform.python_version(),
             "java": java_version(folder.spark),
         },
     }
-    plain = redact(to_jsonable_python(manifest, fallback=_plain))
-    (folder / MANIFEST).write_text(to_json(plain, indent=2, inf_nan_mode="null").decode() + "\n")
+    (folder / MANIFEST).write_text(to_json(manifest, indent=2, inf_nan_mode="null").decode() + "\n")
 
 
 def read_manifest(spark: SparkSession, path: str) -> dict[str, Any]:
     """The manifest of a published name, or of a copy of its folder."""
-    file = resolve(spark, path) / MANIFEST
+    return manifest_in(resolve(spark, path))
+
+
+def manifest_in(folder: Location) -> dict[str, Any]:
+    file = folder / MANIFEST
     if not file.exists():
-        raise DataError(f"{path} has no {MANIFEST}. Name a table that spark-rec published, or a full copy.")
+        raise DataError(
+            f"{folder.shown} has no {MANIFEST}. Name a table that spark-rec published, or a full copy."
+        )
     try:
         return json.loads(file.read_text())
     except ValueError as error:

@@ -1,11 +1,11 @@
 """The `output` and `gates` sections of the job file."""
 
 import re
-from datetime import UTC, date, datetime
 from typing import Any, Literal, NamedTuple
 
 from pydantic import Field, field_validator
 
+from spark_rec.data.settings import moment
 from spark_rec.recommend.metrics import Metric
 from spark_rec.settings import Settings
 
@@ -20,15 +20,16 @@ class OutputSettings(Settings):
     `jdbc:postgresql://host/db#schema.name`. `{name}` stands for recommendations, predictions and so on."""
     format: Literal["parquet", "iceberg", "delta"] | None = None
     """The kind of catalog table that `output.table` is. Default: parquet."""
-    password_env: str | None = None
-    """The environment variable that holds the password for a JDBC `output.table`."""
+    password: str | None = None
+    """The password for a JDBC `output.table`, best written as `${NAME}`. Unlike one in the URL, it needs no
+    escapes."""
     run_id: str | None = Field(None, min_length=1, max_length=250)
     """The scheduler's name for this run. A run that has finished is not repeated."""
-    as_of: datetime | None = None
+    as_of: str | None = None
     """The date or time that the run stands for, in ISO form. A run never displaces a table of a later one.
     Default: the date in the run id, or else `input.until`."""
     backfill: bool | None = None
-    """true: keep the run and switch no name. false: switch, whatever the dates. Default: by `output.as_of`."""
+    """true keeps the run and switches no name; false switches whatever the dates. Default: by the dates."""
     keep: int = Field(3, ge=1)
     """How many runs of each table to keep, the published one included."""
 
@@ -41,21 +42,18 @@ class OutputSettings(Settings):
 
     @field_validator("as_of", mode="before")
     @classmethod
-    def _moment(cls, value: Any) -> datetime | None:
-        return None if value is None else moment(value)
-
-
-def moment(value: str | date) -> datetime:
-    """A date or time in ISO form. With no zone, it is in UTC."""
-    try:
-        parsed = datetime.fromisoformat(str(value))
-    except ValueError:
-        raise ValueError("Give a date or time such as 2026-01-31 or 2026-01-31T03:00:00Z") from None
-    return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+    def _moment(cls, value: Any) -> Any:
+        if value is None:
+            return None
+        try:
+            moment(str(value))
+        except ValueError:
+            raise ValueError("Write an ISO date or time, such as 2026-01-31T03:00:00Z") from None
+        return str(value)
 
 
 class Bound(NamedTuple):
-    """A floor under a metric of lists, or a ceiling over an error."""
+    """A floor under a metric, or a ceiling over one where lower is better."""
 
     metric: Metric
     limit: float
@@ -65,10 +63,10 @@ class Bound(NamedTuple):
 
     @property
     def sign(self) -> str:
-        return ">=" if self.metric.k else "<="
+        return "<=" if self.metric.lower_is_better else ">="
 
     def admits(self, value: float) -> bool:
-        return value >= self.limit if self.metric.k else value <= self.limit
+        return value <= self.limit if self.metric.lower_is_better else value >= self.limit
 
     @classmethod
     def parse(cls, text: str) -> "Bound":
@@ -82,12 +80,12 @@ class GateSettings(Settings):
     section = "gates."
 
     min_rows: int | None = Field(None, ge=0)
-    """The fewest rows that a table may have. Default: 1, or 0 if the job's own request leaves nothing to list."""
+    """The fewest rows that a table may have. Default: 1, or 0 where the request leaves nothing to list."""
     max_drop: float = Field(0.5, ge=0, le=1)
     """The largest share of the last run's users that a run may lose. 1 turns this gate off."""
     metrics: list[str] = []
-    """Bounds such as "ndcg@10 >= 0.1" or "rmse <= 0.9". They cost a second training, on the split that the keys
-    under `evaluate.` describe."""
+    """Bounds such as "ndcg@10 >= 0.1" or "rmse <= 0.9". They cost a second training, on the split that the
+    keys under `evaluate.` describe."""
 
     @field_validator("metrics")
     @classmethod

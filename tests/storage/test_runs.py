@@ -1,56 +1,23 @@
-import itertools
-import json
 import platform
 import shutil
-import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import spark_rec
-from spark_rec.errors import ConfigError, DataError, GateError
+from spark_rec.errors import ConfigError, DataError, GateError, SparkRecError
 from spark_rec.jvm.files import Location
-from spark_rec.storage import leases, ledger, names
 from spark_rec.storage.manifest import read_manifest
-from spark_rec.storage.names import resolve
-from spark_rec.storage.runs import Run
-
-NAMES = ("lists", "model")
-
-
-def fill(run, text, names=NAMES):
-    for name in names:
-        (run.location(name) / "data").write_text(text)
-
-
-def publish(spark, output, text, names=NAMES, inputs=()):
-    with Run(spark, str(output), inputs, names) as run:
-        fill(run, text, names)
-        run.publish({"text": text})
-    return run.id
-
-
-def read(spark, output):
-    """What a reader finds under each name. The manifest, written last, shows that it is whole."""
-    folders = [resolve(spark, f"{output}/{name}") for name in NAMES]
-    texts = [(folder / "data").read_text() for folder in folders]
-    assert [json.loads((folder / "_manifest.json").read_text())["text"] for folder in folders] == texts
-    return texts
-
-
-def entries(folder):
-    return sorted(path.name for path in folder.iterdir())
-
-
-def run_folders(store):
-    return set(entries(store.disk / "_runs")) - {"_ledger"}
+from spark_rec.storage.names import names_in, resolve
+from tests.storage.killing import kill_at_every_step
+from tests.storage.tiny import NAMES, entries, facts, fill, publish, read, run_folders, start
 
 
 def test_publishing_switches_names_and_writes_manifests(spark, store):
     publish(spark, store.uri, "old")
-    with Run(spark, store.uri, [], NAMES) as run:
+    with start(spark, store.uri) as run:
         fill(run, "new")
         (run.scratch / "checkpoint").write_text("")
         assert read(spark, store.uri) == ["old", "old"]
@@ -86,8 +53,8 @@ def test_a_moved_output_folder_and_a_copied_table_resolve(spark, store):
 
 def test_a_run_that_fails_leaves_nothing(spark, store):
     first = publish(spark, store.uri, "old")
-    with pytest.raises(GateError, match="did not write model"), Run(spark, store.uri, [], NAMES) as run:
-        fill(run, "new", ["lists"])
+    with pytest.raises(GateError, match="did not write model"), start(spark, store.uri) as run:
+        (run.location("lists") / "part.parquet").write_text("")
         (run.scratch / "checkpoint").write_text("")
         run.publish({})
     assert read(spark, store.uri) == ["old", "old"]
@@ -96,14 +63,19 @@ def test_a_run_that_fails_leaves_nothing(spark, store):
 
 
 @pytest.mark.parametrize("earlier", [True, False])
-def test_an_error_after_a_switch_puts_the_names_back(spark, store, monkeypatch, earlier):
+def test_a_full_disk_just_before_the_switch_changes_nothing(spark, store, monkeypatch, earlier):
     kept = {publish(spark, store.uri, "old")} if earlier else set()
+    replace = Path.replace
 
     def full_disk(*_):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(ledger.Ledger, "finish", full_disk)
-    with pytest.raises(OSError, match="No space"):
+    def replace_but_not_with_after(link, target):
+        return (full_disk if link.readlink().name == "after" else replace)(link, target)
+
+    monkeypatch.setattr(Location, "rename", full_disk)
+    monkeypatch.setattr(Path, "replace", replace_but_not_with_after)
+    with pytest.raises(SparkRecError, match="A disk is full"):
         publish(spark, store.uri, "new")
     assert run_folders(store) == kept
     if earlier:
@@ -112,54 +84,26 @@ def test_an_error_after_a_switch_puts_the_names_back(spark, store, monkeypatch, 
         assert entries(store.disk) == ["_runs"]
 
 
-class Killed(BaseException):
-    pass
+@pytest.mark.parametrize("store", ["file", pytest.param("viewfs", marks=pytest.mark.slow)], indirect=True)
+def test_a_kill_at_any_step_leaves_the_tables_of_one_run_and_a_retry_succeeds(spark, store, monkeypatch):
+    kill_at_every_step(spark, store.uri, monkeypatch)
 
 
-def die_after(patch, steps):
-    """Let this many changes reach the storage, and none after them, so that no handler can tidy up."""
-    count = itertools.count()
-
-    def mortal(change):
-        def step(*args, **kwargs):
-            if next(count) >= steps:
-                raise Killed
-            return change(*args, **kwargs)
-
-        return step
-
-    changes = {Location: ["write_text", "delete"], Path: ["symlink_to", "replace"]}
-    for owner, methods in changes.items():
-        for method in methods:
-            patch.setattr(owner, method, mortal(getattr(owner, method)))
-
-
-def test_a_kill_at_any_step_leaves_whole_tables_and_the_next_run_succeeds(spark, store, monkeypatch):
-    monkeypatch.setattr(leases, "LOCK_PATIENCE_SECONDS", -1)
-    monkeypatch.setattr(ledger, "RUN_PATIENCE_SECONDS", -1)
-    monkeypatch.setattr(ledger, "KEPT_RUNS", 1)
-    publish(spark, store.uri, "old")
-    found = set()
-    for steps in itertools.count():
-        try:
-            with monkeypatch.context() as patch, Run(spark, store.uri, [], NAMES) as run:
-                fill(run, "new")
-                die_after(patch, steps)
-                run.publish({"text": "new"})
-            break
-        except Killed:
-            found.add(tuple(read(spark, store.uri)))
-        latest = publish(spark, store.uri, "old")
-        assert run_folders(store) == {latest}
-    assert found == {("old", "old"), ("new", "old"), ("new", "new")}
+def test_a_renamed_name_keeps_its_run(spark, tmp_path):
+    publish(spark, tmp_path, "january", keep=1)
+    (tmp_path / "model").rename(tmp_path / "model-january")
+    publish(spark, tmp_path, "february", keep=1)
+    assert read(spark, tmp_path, ["model-january", *NAMES]) == ["january", "february", "february"]
+    publish(spark, tmp_path, "march", keep=1)
+    assert all(path.exists() for path in tmp_path.rglob("*")), "no link is broken"
 
 
 def test_pruning_spares_recent_published_live_and_foreign_runs(spark, store):
     trained = publish(spark, store.uri, "model", ["model"])
     foreign = store.disk / "_runs" / "20200101T000000Z-00000000"
     foreign.mkdir()
-    with Run(spark, store.uri, [], ["lists"]) as live:
-        fill(live, "live", ["lists"])
+    with start(spark, store.uri, ["lists"]) as live:
+        fill(live, "live")
         later = [publish(spark, store.uri, "lists", ["lists"]) for _ in range(4)]
         assert run_folders(store) == {trained, foreign.name, live.id, *later[1:]}
         live.publish({"text": "live"})
@@ -167,28 +111,22 @@ def test_pruning_spares_recent_published_live_and_foreign_runs(spark, store):
     assert run_folders(store) == {trained, foreign.name, live.id, *later[2:]}
 
 
-def test_a_second_job_cannot_switch_between_the_names_of_the_first(spark, store, monkeypatch):
-    kind = type(names.name_at(Location(spark, store.uri)))
-    switch, overtaken, rivals = kind.switch, threading.Event(), []
+def test_a_second_job_waits_while_the_first_switches(spark, store, monkeypatch):
+    kind = type(names_in(Location(spark, store.uri)))
+    commit, rivals = kind.commit, []
 
-    with (
-        Run(spark, store.uri, [], NAMES) as first,
-        Run(spark, store.uri, [], NAMES) as second,
-        ThreadPoolExecutor() as pool,
-    ):
+    with start(spark, store.uri) as first, start(spark, store.uri) as second, ThreadPoolExecutor() as pool:
 
-        def give_way(name, run_id):
-            switch(name, run_id)
-            if run_id == second.id:
-                overtaken.set()
-            elif not rivals:
-                rivals.append(pool.submit(second.publish, {"text": "second"}))
-                assert not overtaken.wait(0.5)
+        def give_way(names, change):
+            if not rivals:
+                rivals.append(pool.submit(second.publish, facts("second")))
+                assert not wait(rivals, 0.5).done
+            commit(names, change)
 
-        monkeypatch.setattr(kind, "switch", give_way)
+        monkeypatch.setattr(kind, "commit", give_way)
         fill(first, "first")
         fill(second, "second")
-        first.publish({"text": "first"})
+        first.publish(facts("first"))
         rivals[0].result()
     assert read(spark, store.uri) == ["second", "second"]
 
@@ -216,8 +154,9 @@ def test_an_unwritable_output_is_refused(spark, store):
         publish(spark, f"{store.uri}/file/out", "new")
 
 
-def test_a_published_table_is_refused_as_an_output(spark, tmp_path):
-    publish(spark, tmp_path, "old")
+@pytest.mark.parametrize("run_id", [None, "night"])
+def test_a_published_table_is_refused_as_an_output(spark, tmp_path, run_id):
+    publish(spark, tmp_path, "old", run_id=run_id)
     with pytest.raises(ConfigError, match="inside an earlier run"):
         publish(spark, tmp_path / "model", "new")
 

@@ -1,0 +1,58 @@
+"""What makes a run the run that it is: its id, its date and its settings."""
+
+import hashlib
+import re
+import secrets
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from spark_rec.data.settings import moment
+from spark_rec.storage.redaction import redact
+
+_DATE = re.compile(
+    r"(?<!\d)\d{4}-\d\d-\d\d(?:[T ]\d\d(?::?\d\d){0,2}(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)?)?(?!\d)"
+    r"|(?<![^\W_])20\d{6}(?:T\d{4}(?:\d\d)?Z?)?(?![^\W_])"
+)
+# These change how a job runs, where it is kept or whether it passes, and not what its tables hold.
+_INCIDENTAL = re.compile(
+    r"(spark|gates|report)\..*|engine\.(?!blocks$).*|output\.(path|run_id|keep)|.*\.password"
+)
+
+
+def slug(run_id: str) -> str:
+    """As much of the id as is safe in any path, glob or URI. Different ids may share a slug."""
+    return re.sub(r"[^0-9A-Za-z_]+", "-", run_id).strip("-_")[:64] or "run"
+
+
+def new_folder(run_id: str | None) -> str:
+    """A name under `_runs/` for one attempt, so that no two attempts ever write to the same place."""
+    stem = slug(run_id) if run_id else f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
+    return f"{stem}-{secrets.token_hex(4)}"
+
+
+def shared_name(run_id: str) -> str:
+    """The name of what all attempts at a run share."""
+    return f"{slug(run_id)}-{hashlib.sha256(run_id.encode()).hexdigest()[:16]}"
+
+
+def date_in(run_id: str) -> str | None:
+    """The first ISO date or time in an id, as in `scheduled__2026-01-01T00:00:00+00:00` or `n-20260101`."""
+    for text in _DATE.findall(run_id):
+        with suppress(ValueError):
+            moment(text)
+            return text
+    return None
+
+
+def fingerprint(settings: Mapping[str, Any]) -> dict[str, str]:
+    """Of the settings by dotted key, those that shape the tables, with no secrets.
+
+    Values are text, because `--set model.rank=8` gives text where a job file gives a number.
+    """
+    return {
+        key: str(value).lower() if isinstance(value, bool) else str(value)
+        for key, value in redact(settings).items()
+        if not _INCIDENTAL.fullmatch(key)
+    }
