@@ -29,6 +29,8 @@ _ARROW = {
 }
 # At this limit Spark stops measuring the batch after every row, which is a third of the cost of a scan.
 _UNMEASURED = {"spark.sql.execution.arrow.maxBytesPerBatch": str(2**31 - 1)}
+# Spark 4 otherwise decodes only six encodings.
+_ANY_ENCODING = {"spark.sql.legacy.javaCharsets": "true"}
 
 
 class Store:
@@ -107,7 +109,7 @@ def read_chunks(
 
     # The query behind `rows` is the caller's, and keeps the caller's planner settings.
     with (
-        overriding(rows.sparkSession, _ARROW | (_UNMEASURED if narrow else {})),
+        overriding(rows.sparkSession, _ARROW | _ANY_ENCODING | (_UNMEASURED if narrow else {})),
         _python_tasks(rows.sparkSession),
     ):
         return Store(rows.mapInArrow(read, DDL), [NOTES])
