@@ -19,10 +19,10 @@ from spark_rec.engine.runner import Runner
 from spark_rec.engine.settings import EngineSettings
 from spark_rec.errors import ConfigError
 from spark_rec.evaluation import compare
-from spark_rec.evaluation.settings import EvaluateSettings
+from spark_rec.evaluation.results import Evaluation
+from spark_rec.evaluation.settings import EvaluateSettings, TuneSettings
 from spark_rec.models.base import Model
 from spark_rec.models.fitted import Fitted, fit
-from spark_rec.models.target import aimed
 from spark_rec.models.trained import check_inputs
 from spark_rec.recommend.filters import read_filters
 from spark_rec.recommend.output import Output
@@ -31,6 +31,8 @@ from spark_rec.recommend.settings import RecommendSettings, SimilarSettings
 from spark_rec.storage.folders import replace_folder
 from spark_rec.storage.saved import model_tables, read_model, write_description
 from spark_rec.storage.tables import write_outputs
+
+_SPLIT_KEYS = ("split", "test_share", "last", "folds")
 
 
 class Recommender:
@@ -215,19 +217,45 @@ def evaluate(
     ratings: DataFrame,
     test: DataFrame | None = None,
     *,
-    metrics: Sequence[str] = (),
-    test_share: float = 0.2,
     seed: int = 0,
     engine: dict[str, Any] | None = None,
-    **input: Any,
-) -> compare.Evaluation:
-    """{model: {metric: value}}, measured on `test` or else on a seeded share of `ratings`."""
-    settings = EvaluateSettings(metrics=metrics, test_share=test_share)
-    listed = aimed([models] if isinstance(models, Model) else models, settings.metrics)
-    plan = compare.plan_comparison(listed, settings.metrics)
-    tables = _table(ratings, "ratings"), None if test is None else _table(test, "test")
+    **options: Any,
+) -> Evaluation:
+    """{model: {metric: value}}, measured on `test` or else on a split of `ratings`.
+
+    `options` are `metrics`, `split`, `test_share`, `last` and `folds`, and the keys under `input.`.
+    """
+    tables = {"input.path": _table(ratings, "ratings")}
+    if test is not None:
+        tables["evaluate.test"] = _table(test, "test")
+    settings = EvaluateSettings(**_taken(options, "metrics", *_SPLIT_KEYS))
+    input_settings, extras = _inputs(ratings.sparkSession, options)
+    listed = [models] if isinstance(models, Model) else models
     with Runner(ratings.sparkSession, EngineSettings(**engine or {})) as runner:
-        return compare.evaluate(runner, plan, tables, InputSettings(**input), settings, seed)
+        return compare.evaluate(runner, listed, tables | extras, input_settings, settings, seed)
+
+
+def tune(
+    model: Model, ratings: DataFrame, *, seed: int = 0, engine: dict[str, Any] | None = None, **options: Any
+) -> Model:
+    """The model with the best settings found for those that it leaves open, ready to `fit`.
+
+    `options` are `metric`, `trials`, `minutes` and `prune`, those of a split, and the keys under `input.`.
+    """
+    from spark_rec.evaluation.tuning import Tuner  # Only this needs Optuna.
+
+    tables = {"input.path": _table(ratings, "ratings")}
+    settings = TuneSettings(**_taken(options, "metric", "trials", "minutes", "prune"))
+    tuner = Tuner(settings, EvaluateSettings(**_taken(options, *_SPLIT_KEYS)), seed)
+    input_settings, extras = _inputs(ratings.sparkSession, options)
+    with Runner(ratings.sparkSession, EngineSettings(**engine or {})) as runner:
+        *_, best = tuner.tune(runner, model, tables | extras, input_settings)
+    return best.model
+
+
+def _taken(options: dict[str, Any], *keys: str) -> dict[str, Any]:
+    """Those keys, removed from `options`."""
+    return {key: options.pop(key) for key in keys if key in options}
 
 
 def _inputs(spark: SparkSession, input: dict[str, Any]) -> tuple[InputSettings, dict[str, Table]]:

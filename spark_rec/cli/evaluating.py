@@ -4,27 +4,32 @@ import json
 
 import click
 
-from spark_rec.cli.commands import INPUT, SEED, Flag, job_command, refuse_saved_model, require, session
+from spark_rec.cli.commands import INPUT, MODEL, SEED, Flag, job_command, refuse_saved_model, require, session
 from spark_rec.config import Job
+
+_SPLIT = Flag("evaluate.split", "--split", "NAME")
 
 
 @job_command(
     INPUT,
     Flag("evaluate.test", "--test", "PATH"),
+    _SPLIT,
     Flag("evaluate.models", "--model", "NAME"),
     Flag("evaluate.metrics", "--metric", "NAME"),
     SEED,
 )
-@click.option("--json", "as_json", is_flag=True, help="Print {model: {metric: value}} in place of a table.")
+@click.option(
+    "--json", "as_json", is_flag=True, help="Print {model: {metric: value}} in place of the tables."
+)
 def evaluate(job: Job, as_json: bool) -> None:
     """Measure models on held-out rows."""
     require("evaluate", job, INPUT)
     refuse_saved_model("evaluate", job)
 
     def check() -> None:
-        from spark_rec.pipeline.evaluating import plan_evaluation
+        from spark_rec.pipeline.evaluating import check_evaluation
 
-        plan_evaluation(job)
+        check_evaluation(job)
 
     with session(job, check) as spark:
         from spark_rec import pipeline
@@ -36,3 +41,34 @@ def evaluate(job: Job, as_json: bool) -> None:
         from spark_rec.console.tables import print_evaluation
 
         print_evaluation(results)
+
+
+@job_command(
+    INPUT,
+    Flag("tune.output", "--output", "FILE"),
+    MODEL,
+    Flag("tune.metric", "--metric", "NAME"),
+    Flag("tune.trials", "--trials", "N"),
+    Flag("tune.minutes", "--minutes", "N"),
+    _SPLIT,
+    SEED,
+)
+def tune(job: Job) -> None:
+    """Search for the best settings of a model (ials unless named), and write a job file that has them."""
+    require("tune", job, INPUT)
+    refuse_saved_model("tune", job)
+
+    def check() -> None:
+        from spark_rec.pipeline.tuning import check_tuning
+
+        check_tuning(job)
+
+    with session(job, check) as spark:
+        from spark_rec.pipeline import tuning
+
+        tuned = tuning.tune(spark, job)
+    from spark_rec.console.tables import print_table
+
+    best, defaults = tuned.standing.best, tuned.standing.defaults
+    rows = ([f"model.{key}", defaults.get(key), value] for key, value in best.items())
+    print_table(["key", "default", "best"], rows, f"{tuned.model.name}: {tuned}")

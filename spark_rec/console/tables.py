@@ -1,14 +1,16 @@
 """Results as tables on stdout. Every cell is plain text, whatever brackets an id holds."""
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from spark_rec.evaluation.results import Estimate, Evaluation
 from spark_rec.models import REGISTRY, model_class
+from spark_rec.recommend.metrics import Metric
 
 
 def print_table(
@@ -35,13 +37,40 @@ def _printable(value: Any) -> str:
     return "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in str(value))
 
 
-def print_evaluation(results: Mapping[str, Mapping[str, float]]) -> None:
-    metrics = sorted(
-        dict.fromkeys(name for values in results.values() for name in values), key=lambda name: "@" in name
-    )
-    print_table(
-        ["model", *metrics], ([model, *map(values.get, metrics)] for model, values in results.items())
-    )
+def print_evaluation(evaluation: Evaluation) -> None:
+    """The models side by side, the best one against each other, and the first metric by history size."""
+    results = evaluation.results
+    metrics = list(dict.fromkeys(name for values in evaluation.values() for name in values))
+    metrics.sort(key=lambda name: not Metric.parse(name).of_ratings)
+    rows = ([name, *(_spelled(each.estimates.get(name)) for each in results.values())] for name in metrics)
+    print_table(["metric", *results], rows, f"Split: {evaluation.split}. In brackets: 95% intervals.")
+
+    tests = []
+    for name in metrics:
+        pairs = [each for each in evaluation.differences if each.metric == name]
+        tests += [each for each in pairs if each.model == pairs[0].model]
+    if tests:
+        rows = ([t.metric, t.model, t.other, _spelled(t.estimate, "+"), _chance(t.p)] for t in tests)
+        print_table(
+            ["metric", "best", "against", "difference", "p"], rows, "\nPaired tests, on the same users"
+        )
+
+    for name in metrics[:1]:
+        groups = [each.by_history.get(name, {}) for each in results.values()]
+        sizes = evaluation.history_sizes.items()
+        rows = ([size, f"{users:,}", *(each.get(size) for each in groups)] for size, users in sizes)
+        print_table(["history", "users", *results], rows, f"\n{name} by the number of items in the history")
+
+
+def _spelled(estimate: Estimate | None, sign: str = "") -> str:
+    if estimate is None:
+        return ""
+    interval = "" if estimate.low is None else f" ({estimate.low:{sign}.4f} to {estimate.high:{sign}.4f})"
+    return f"{estimate.value:{sign}.4f}{interval}"
+
+
+def _chance(p: float) -> str:
+    return "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
 def _learns(model: Any) -> str:

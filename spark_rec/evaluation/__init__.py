@@ -1,1 +1,1 @@
-"""Splits and metrics."""
+"""Splits, comparisons of models, and tuning."""

@@ -1,49 +1,53 @@
-"""Models side by side on one split."""
+"""Models side by side on the same held-out rows."""
 
 import logging
-from collections import Counter
-from collections.abc import Sequence
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
-
-from spark_rec.data.feedback import Feedback
 from spark_rec.data.settings import InputSettings
 from spark_rec.data.table import Table as InputTable
 from spark_rec.engine.blocks import Block
-from spark_rec.engine.dataflow import Engine, each
-from spark_rec.engine.history import History, read_history
-from spark_rec.engine.ids import find
-from spark_rec.engine.routing import lookup
+from spark_rec.engine.dataflow import Blocked, Engine, added, each
 from spark_rec.engine.runner import Runner
-from spark_rec.engine.splits import hash_split
 from spark_rec.engine.tables import Table
-from spark_rec.errors import ConfigError, DataError
+from spark_rec.errors import ConfigError
+from spark_rec.evaluation.folds import Fold, Inputs, read_inputs
+from spark_rec.evaluation.inference import moments, pooled
+from spark_rec.evaluation.results import Estimate, Evaluation, Result
 from spark_rec.evaluation.settings import EvaluateSettings
+from spark_rec.evaluation.splitting import Sides, Splitter
 from spark_rec.models.base import Model
+from spark_rec.models.baselines.baseline import Baseline
 from spark_rec.models.baselines.popular import Popular
-from spark_rec.models.dataset import Dataset, only_likes
-from spark_rec.models.measure import measure
-from spark_rec.models.trained import check_suits, train
+from spark_rec.models.dataset import pairs_only
+from spark_rec.models.measure import HISTORY_SIZES, measure_in_detail
+from spark_rec.models.target import aimed
+from spark_rec.models.trained import Trained
 from spark_rec.progress import stage
-from spark_rec.recommend.metrics import RANKING, RATING, Metric
+from spark_rec.recommend.lists import Lists
+from spark_rec.recommend.metrics import USUAL, Metric
 
 log = logging.getLogger(__name__)
 
+_COUNTS = ("train_rows", "test_rows", "cold_rows", "test_users")
+
 Plan = list[tuple[Model, list[Metric]]]
-
-
-class Evaluation(dict[str, dict[str, float]]):
-    """{model: {metric: value}}. `counts` describes the split."""
-
-    counts: dict[str, int]
+Look = Callable[[Trained, Blocked[Block], Blocked[Block], Blocked[Lists] | None], Any]
+"""Takes a model, the seen and the test pairs, and the measured lists, and returns something small."""
 
 
 def plan_comparison(models: Sequence[Model], names: Sequence[str]) -> Plan:
-    """Each model with the metrics that apply to it, and `popular` wherever lists are measured."""
+    """Each model, aimed, with the metrics that apply to it, and `popular` wherever lists are measured."""
     if not models:
         raise ConfigError("There is no model to evaluate. Name at least one.")
-    metrics = [Metric.parse(name) for name in names or [*RATING, *RANKING]]
-    if any(metric.k for metric in metrics) and Popular.name not in (model.name for model in models):
+    models, metrics = aimed(models, names), [Metric.parse(name) for name in names or USUAL]
+    if not all(metric.of_ratings for metric in metrics) and Popular.name not in (
+        each.name for each in models
+    ):
         models = [*models, Popular()]
     if not names:
         # Whether a model predicts ratings may depend on the data.
@@ -62,66 +66,135 @@ def plan_comparison(models: Sequence[Model], names: Sequence[str]) -> Plan:
 
 
 def _applicable(model: Model, metrics: list[Metric]) -> list[Metric]:
-    return [metric for metric in metrics if metric.k or model.learns == "ratings"]
+    return [metric for metric in metrics if not metric.of_ratings or model.learns == "ratings"]
 
 
 def evaluate(
     runner: Runner,
-    plan: Plan,
-    tables: tuple[InputTable, InputTable | None],
+    models: Sequence[Model],
+    tables: Mapping[str, InputTable],
     input_settings: InputSettings,
     settings: EvaluateSettings,
     seed: int,
+    look: Look | None = None,
 ) -> Evaluation:
-    """`tables` are the training rows and the test rows, or all the rows and None."""
-    with stage("Reading"):
-        history = read_history(runner, tables[0], input_settings)
-        for model, _ in plan:
-            check_suits(model, history.feedback)
-        test = tables[1] and read_history(runner, tables[1], input_settings, history.feedback, history.types)
-    runner.lay_out(history.size, max(model.width for model, _ in plan))
-    return runner.run(_compare, plan, history, test, settings.test_share, seed)
+    """`tables` are by key: `input.path`, and perhaps `evaluate.test`, links and features."""
+    plan = plan_comparison(models, settings.metrics)
+    timed = settings.reads_times and "evaluate.test" not in tables
+    inputs = read_inputs(runner, [model for model, _ in plan], tables, input_settings, timed)
+    return runner.run(compare, plan, inputs, settings, seed, look)
 
 
-def _compare(
-    engine: Engine, plan: Plan, history: History, held: History | None, share: float, seed: int
+def compare(
+    engine: Engine,
+    plan: Plan,
+    inputs: Inputs,
+    settings: EvaluateSettings,
+    seed: int,
+    look: Look | None = None,
 ) -> Evaluation:
+    history, lists = inputs.history, any(not each.of_ratings for _, metrics in plan for each in metrics)
     with stage("Building blocks"):
-        seen = history.blocks(engine)
-        seen, test = (seen, held.blocks(engine)) if held else hash_split(seen, share, seed)
-        data = Dataset.of(seen, history.feedback)
-        known = lookup(each(lambda block: block.column_ids, test), each(Table.select, data.items))
-        counts = each(_count, seen, test, known, history.feedback).total()
-    if not counts["train_rows"] or not counts["test_rows"]:
-        raise DataError(
-            "The input is too small to split. Give more rows, a test table or another evaluate.test_share."
-        )
-    if not counts["test_users"] and any(metric.k for _, metrics in plan for metric in metrics):
-        raise DataError(
-            "No test row is a like, so lists cannot be measured. Check input.like_at, or ask for rmse."
-        )
+        records = history.records(engine)
+        extras, seen = inputs.extras.blocks(records), None
+        if inputs.held:
+            split, folds = "the given test table", iter([Sides(records, inputs.held.records(engine))])
+            seen = history.blocks(engine) if history.trims else None
+        else:
+            splitter = Splitter.of(records, history.timed, settings, seed)
+            split, folds = str(splitter), splitter.sides()
+            del splitter
+        del records
+    log.info("Split: %s", split)
 
-    result = Evaluation()
-    result.counts = {name: counts[name] for name in ("train_rows", "test_rows", "cold_rows", "test_users")}
-    log.info(
-        "Training on {train_rows:,} rows and testing on {test_rows:,}, of which {cold_rows:,} are cold "
-        "(a new user or item); {test_users:,} users have a test like".format_map(result.counts)
+    runs: dict[str, list[_Run]] = defaultdict(list)
+    counts: Counter[str] = Counter()
+    for sides in folds:
+        with stage("Splitting"):
+            fold = Fold.of(sides, history.feedback, extras, lists, seen)
+        log.info(
+            "Training on {train_rows:,} rows and testing on {test_rows:,}, of which {cold_rows:,} are cold "
+            "(a new user or item); {test_users:,} users have a test like".format_map(fold.counts)
+        )
+        for label, run in _contest(fold, plan, seed, None if counts else look):
+            runs[label].append(run)
+        counts += fold.counts
+
+    shape = {name: getattr(fold.data.shape, name) for name in ("users", "items", "interactions", "likes")}
+    evaluation = Evaluation(
+        split,
+        {name: counts[name] for name in _COUNTS},
+        {size: counts[size] for size in HISTORY_SIZES if counts[size]},
+        shape | {"feedback": history.feedback.kind},
+        history.summary,
+        inputs.held and inputs.held.summary,
     )
+    _conclude(evaluation, runs)
+    return evaluation
+
+
+@dataclass(frozen=True)
+class _Run:
+    """One model on one fold. It does not hold on to the trained model."""
+
+    asked: list[Metric]
+    sums: dict[Metric, Any]
+    terms: Blocked[Table]
+    model: Model
+    training: dict[str, Any]
+    notes: dict[str, Any]
+    seconds: float
+    sample: Any
+
+
+def _contest(fold: Fold, plan: Plan, seed: int, look: Look | None) -> Iterator[tuple[str, _Run]]:
+    """Each model under its label, then `baseline` if one of them has turned out to predict ratings."""
     repeats: Counter[str] = Counter()
+    errors: list[Metric] = []
     for model, metrics in plan:
-        trained = train(model, data, seed)
+        run = _run(fold, model, metrics, seed, look)
+        errors = errors or [metric for metric in run.asked if metric.of_ratings]
         repeats[model.name] += 1
-        label = model.name + (f" ({repeats[model.name]})" if repeats[model.name] > 1 else "")
-        with stage(f"Measuring {model.name}"):
-            result[label] = measure(trained, seen, test, _applicable(trained.model, metrics))
-    return result
+        yield model.name + (f" ({repeats[model.name]})" if repeats[model.name] > 1 else ""), run
+    if errors and Baseline.name not in repeats:
+        yield Baseline.name, _run(fold, Baseline(), errors, seed, None)
 
 
-def _count(seen: Block, test: Block, known_items: Table, feedback: Feedback) -> Counter[str]:
-    warm = test.against(known_items.ids).sizes[find(test.ids, seen.ids) >= 0].sum()
-    return Counter(
-        train_rows=len(seen.matrix.indices),
-        test_rows=len(test.matrix.indices),
-        cold_rows=len(test.matrix.indices) - int(warm),
-        test_users=int(np.count_nonzero(only_likes(test, feedback).matrix.sizes)),
-    )
+def _run(fold: Fold, model: Model, metrics: list[Metric], seed: int, look: Look | None) -> _Run:
+    started = time.perf_counter()
+    trained = fold.train(model, seed)
+    seconds, asked = time.perf_counter() - started, _applicable(trained.model, metrics)
+    # Accuracy says little without coverage, which costs next to nothing.
+    coverage = [Metric("coverage", metric.k) for metric in asked if metric.k][:1]
+    with stage(f"Measuring {model.name}"):
+        extra = [] if any(metric.name == "coverage" for metric in asked) else coverage
+        measured = measure_in_detail(trained, fold.seen, fold.test, asked + extra)
+        sample = look and look(trained, fold.seen, pairs_only(fold.test, trained.feedback), measured.lists)
+    notes = trained.shared.get("notes", {})
+    return _Run(asked, measured.sums, measured.terms, trained.model, trained.training, notes, seconds, sample)
+
+
+def _conclude(evaluation: Evaluation, runs: Mapping[str, list[_Run]]) -> None:
+    """Pool the folds, and fill in the figures. A metric that no user counts for is left out."""
+    intervals = {}
+    for found in moments({label: each(pooled, *(run.terms for run in own)) for label, own in runs.items()}):
+        intervals[found.metric] = found.estimates()
+        evaluation.differences += found.differences()
+    for label, own in runs.items():
+        last, estimates, by_history = own[-1], {}, {}
+        for metric in last.sums:
+            sums = added(run.sums[metric] for run in own if metric in run.sums)
+            value, *grouped = (metric.of_sums(*row) for row in sums)
+            if not math.isnan(value):
+                estimates[str(metric)] = intervals[metric][label] if metric in intervals else Estimate(value)
+                sizes = zip(HISTORY_SIZES, grouped, strict=True)
+                by_history[str(metric)] = {size: figure for size, figure in sizes if not math.isnan(figure)}
+        evaluation[label] = {
+            name: estimates[name].value for name in map(str, last.asked) if name in estimates
+        }
+        settings, seconds = last.model.model_dump(mode="json"), sum(run.seconds for run in own)
+        evaluation.results[label] = Result(
+            last.model.name, settings, estimates, by_history, last.training, last.notes, seconds
+        )
+        if own[0].sample:
+            evaluation.samples[label] = own[0].sample

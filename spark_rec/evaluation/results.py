@@ -54,9 +54,11 @@ class Evaluation(dict[str, dict[str, float]]):
     history_sizes: dict[str, int]
     """The number of users with test rows, by how many items they have outside them."""
     shape: dict[str, Any]
-    """The `users`, `items`, `interactions`, `likes` and `feedback` of the input."""
+    """The `users`, `items`, `interactions`, `likes` and `feedback` of the training rows, in the last fold."""
     input: dict[str, Any]
     """The input's columns, rows, and what was skipped, as in a manifest."""
+    test_input: dict[str, Any] | None = None
+    """The same for a test table."""
     results: dict[str, Result] = field(default_factory=dict)
     differences: list[Difference] = field(default_factory=list)
     """For each metric that has intervals, every pair of models, the better one as `model`."""

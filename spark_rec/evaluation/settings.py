@@ -1,9 +1,14 @@
-"""The `evaluate` section of the job file."""
+"""The `evaluate` and `tune` sections of the job file."""
 
-from pydantic import Field, field_validator
+from typing import Literal, Self
 
+from pydantic import Field, field_validator, model_validator
+
+from spark_rec.errors import ConfigError
 from spark_rec.recommend.metrics import Metric
 from spark_rec.settings import Settings
+
+Split = Literal["random", "per-user", "latest", "leave-last", "time", "users", "k-fold"]
 
 
 class EvaluateSettings(Settings):
@@ -12,14 +17,61 @@ class EvaluateSettings(Settings):
     models: list[str] = []
     """The models to compare. Each takes those keys under `model.` that it has. Default: `model.name`."""
     metrics: list[str] = []
-    """Any of mae, rmse, and precision, recall, ndcg, map, mrr or hit_rate with a cutoff, as in ndcg@10.
-    Default: all that apply, at 10."""
+    """Any of rmse, mae and auc, and of precision, recall, ndcg, map, mrr, hit_rate, coverage, gini, novelty
+    and diversity with a cutoff, as in ndcg@10. Default: all that apply but auc, at 10."""
     test: str | None = None
-    """A table of held-out rows. Default: a seeded share of the input."""
+    """A table of held-out rows. Default: a split of the input."""
+    split: Split | None = None
+    """How to hold rows out: random, per-user, latest, leave-last, time, users or k-fold. Default: with
+    timestamps, `time` if most test users then have a history, or else `latest`; without, `random`."""
     test_share: float = Field(0.2, gt=0, lt=1)
-    """The share of (user, item) pairs to hold out when there is no test table."""
+    """The share of the rows that a split holds out. For `users`, also the share of the users."""
+    last: int = Field(1, ge=1)
+    """How many of each user's latest items `leave-last` holds out."""
+    folds: int = Field(5, ge=2, le=100)
+    """The number of folds of `k-fold`."""
 
     @field_validator("metrics")
     @classmethod
     def _known(cls, names: list[str]) -> list[str]:
         return list(dict.fromkeys(str(Metric.parse(name)) for name in names))
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for key, split in (("last", "leave-last"), ("folds", "k-fold")):
+            if key in self.model_fields_set and self.split is None:
+                raise ConfigError(
+                    f"evaluate.{key} belongs to evaluate.split={split}. Set that, or remove it."
+                )
+        return self
+
+    @property
+    def reads_times(self) -> bool:
+        return self.split not in ("random", "per-user", "k-fold")
+
+
+class TuneSettings(Settings):
+    section = "tune."
+
+    metric: str | None = None
+    """The metric to make best. Default: rmse for a model of ratings, or else ndcg@10."""
+    trials: int | None = Field(None, ge=1)
+    """Stop when the study has this many trials. Default: 30, unless `tune.minutes` is set."""
+    minutes: float | None = Field(None, gt=0)
+    """Start no trial once the study's trials have taken this long."""
+    prune: bool = True
+    """Give a trial of an iterative model a quarter of its iterations first, and drop it if it lags."""
+    output: str = Field("tuned.toml", min_length=1)
+    """The local job file to write, or a folder for `tuned.toml`. The study is kept beside it."""
+
+    @field_validator("metric")
+    @classmethod
+    def _known(cls, name: str | None) -> str | None:
+        return None if name is None else str(Metric.parse(name))
+
+    @field_validator("output")
+    @classmethod
+    def _local(cls, path: str) -> str:
+        if "://" in path:
+            raise ValueError("Name a file on this machine, such as tuned.toml")
+        return path

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pyarrow as pa
 
 from spark_rec.data.feedback import Feedback
+from spark_rec.data.values import CONTEXT_MARK
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, added, each
 from spark_rec.engine.routing import sum_by_id
@@ -56,7 +58,7 @@ def measure_in_detail(
 
     parts, lists, exposures = [], None, {}
     if of_ratings := [metric for metric in metrics if metric.of_ratings]:
-        parts.append(each(_errors, test, _predictions(trained, test), of_ratings))
+        parts.append(each(_errors, test, predictions(trained, test), of_ratings))
     if len(of_ratings) < len(metrics):
         relevant, lister = each(liked_pairs, test, trained.feedback), trained.lister()
         excluded = each(lambda history, block: history.rows(block.ids), seen, relevant)
@@ -93,10 +95,18 @@ def history_groups(seen: Block) -> np.ndarray:
     return np.searchsorted(list(HISTORY_SIZES.values()), seen.matrix.sizes, side="right") - 1
 
 
-def _predictions(trained: "Trained", test: Blocked[Block]) -> Blocked[Scores]:
+def predictions(trained: "Trained", test: Blocked[Block]) -> Blocked[Scores]:
     users = each(lambda block: block.ids.take(block.matrix.entry_rows()), test)
     items = each(lambda block: block.column_ids.take(block.matrix.indices), test)
-    return trained.predictor().scores(users, items)
+    contexts = each(_contexts, test, len(trained.extras.context)) if trained.extras.context else None
+    return trained.predictor().scores(users, items, contexts)
+
+
+def _contexts(test: Block, columns: int) -> pa.Array:
+    """Rows that have none count as having every part of it missing."""
+    if test.contexts is None:
+        return pa.repeat(CONTEXT_MARK.join([""] * columns), len(test.matrix.indices))
+    return test.contexts.dictionary_decode()
 
 
 def _errors(test: Block, scores: Scores, metrics: list[Metric]) -> Table:

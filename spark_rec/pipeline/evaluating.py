@@ -4,24 +4,30 @@ from pyspark.sql import SparkSession
 
 from spark_rec.config import Job
 from spark_rec.data.sources import read_table
+from spark_rec.data.table import Table
 from spark_rec.engine.runner import Runner
 from spark_rec.evaluation import compare
-from spark_rec.models.target import aimed
+from spark_rec.evaluation.results import Evaluation
+from spark_rec.models.trained import check_inputs
+from spark_rec.progress import Timings, listening
+from spark_rec.report.reporter import Reporter
 
 
-def plan_evaluation(job: Job) -> compare.Plan:
-    metrics = job.evaluate.metrics
-    return compare.plan_comparison(aimed(job.models(job.evaluate.models), metrics), metrics)
+def check_evaluation(job: Job) -> None:
+    """Refuse what can be refused without Spark."""
+    for model, _ in compare.plan_comparison(job.models(job.evaluate.models), job.evaluate.metrics):
+        check_inputs(model, job.input)
 
 
-def evaluate(spark: SparkSession, job: Job) -> compare.Evaluation:
-    assert job.input.path is not None
-    plan = plan_evaluation(job)
-    rows = read_table(spark, job.input.path, job.input)
-    test = (
-        None
-        if job.evaluate.test is None
-        else read_table(spark, job.evaluate.test, job.input, "evaluate.test")
-    )
-    with Runner(spark, job.engine) as runner:
-        return compare.evaluate(runner, plan, (rows, test), job.input, job.evaluate, job.seed)
+def read_tables(spark: SparkSession, job: Job, test: str | None = None) -> dict[str, Table]:
+    paths = job.input.paths | {"evaluate.test": test}
+    return {key: read_table(spark, path, job.input, key) for key, path in paths.items() if path is not None}
+
+
+def evaluate(spark: SparkSession, job: Job) -> Evaluation:
+    models, reporter = job.models(job.evaluate.models), Reporter(spark, job.report, job.seed)
+    with listening(timings := Timings()), Runner(spark, job.engine) as runner:
+        tables = read_tables(spark, job, job.evaluate.test)
+        result = compare.evaluate(runner, models, tables, job.input, job.evaluate, job.seed, reporter.sampler)
+    reporter.evaluated(result, job.model_dump(mode="json"), timings.seconds)
+    return result

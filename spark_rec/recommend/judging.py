@@ -35,11 +35,11 @@ def terms(totals: np.ndarray, weights: np.ndarray | int = 1) -> np.ndarray:
 
 
 def accuracy(relevant: Block, lists: Lists, metrics: list[Metric]) -> Table:
-    hits, sizes = _among(relevant, lists), relevant.matrix.sizes
+    hits, sizes = among(relevant, lists), relevant.matrix.sizes
     return Table(relevant.ids, {str(m): terms(RANKING[m.name](hits[:, : m.k], sizes, m.k)) for m in metrics})
 
 
-def _among(block: Block, lists: Lists) -> np.ndarray:
+def among(block: Block, lists: Lists) -> np.ndarray:
     """For each place of the lists, whether the same row of `block` holds its item."""
     ranked = lists.ranked
     held, stride = block.against(ranked.candidates), np.int64(len(ranked.candidates) + 1)
@@ -131,14 +131,14 @@ def _batch(excluded: Block, share: float, batch: int, batches: int) -> Block:
 def _auc(lists: Lists, relevant: Block, test: Block) -> Table:
     """A like that no list can hold is below every other item."""
     ranked, liked = lists.ranked, relevant.rows(lists.ranked.ids)
-    unseen = (ranked.indices >= 0) & ~_among(test.rows(ranked.ids), lists)
+    unseen = (ranked.indices >= 0) & ~among(test.rows(ranked.ids), lists)
     # A run of equal scores is a tie. The fallback's scores are on another scale, so they start a run.
     starts = np.arange(unseen.shape[1]) == lists.own[:, None]
     starts[:, :1] = True
     starts[:, 1:] |= ranked.scores[:, 1:] != ranked.scores[:, :-1]
     runs = starts.cumsum().reshape(starts.shape) - 1
     tied, others = np.bincount(runs.ravel(), unseen.ravel()), unseen.sum(axis=1)
-    rows, places = np.nonzero(_among(liked, lists))
+    rows, places = np.nonzero(among(liked, lists))
     run = runs[rows, places]
     right = np.bincount(rows, others.cumsum()[rows] - tied.cumsum()[run] + tied[run] / 2, len(others))
     pairs = liked.matrix.sizes * others

@@ -7,6 +7,7 @@ Koren, "Factor in the Neighbors: Scalable and Accurate Collaborative Filtering",
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
@@ -20,6 +21,7 @@ from spark_rec.models.base import Learned, Parameters
 from spark_rec.models.dataset import Dataset
 from spark_rec.models.trained import Trained
 from spark_rec.models.training import Epoch, Iterative, Origin, zeros
+from spark_rec.ranges import Around
 
 
 class Baseline(Iterative):
@@ -31,7 +33,7 @@ class Baseline(Iterative):
 
     iterations: int = Field(5, ge=1)
     """Sweeps over the items and the users."""
-    reg: float = Field(5.0, ge=0)
+    reg: Annotated[float, Around(10)] = Field(5.0, ge=0)
     """Shrinks each bias as if it also had this many ratings at the mean."""
 
     def epochs(self, data: Dataset, seed: int, origin: Origin) -> Iterator[Epoch]:

@@ -1,0 +1,148 @@
+"""Tuning one model on a validation slice. The study runs on the driver, and each trial is a program."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from spark_rec.data.settings import InputSettings
+from spark_rec.data.table import Table as InputTable
+from spark_rec.engine.blocks import Block
+from spark_rec.engine.dataflow import Engine, added, each
+from spark_rec.engine.ids import keys_of
+from spark_rec.engine.runner import Runner
+from spark_rec.evaluation.compare import plan_comparison
+from spark_rec.evaluation.folds import Fold, Inputs, read_inputs
+from spark_rec.evaluation.settings import EvaluateSettings, TuneSettings
+from spark_rec.evaluation.space import fixed_settings, free_ranges, search_space
+from spark_rec.evaluation.splitting import Splitter
+from spark_rec.evaluation.study import Standing, Study
+from spark_rec.kernels.hashing import mix
+from spark_rec.models.base import Model
+from spark_rec.models.measure import measure_in_detail
+from spark_rec.models.training import Iterative
+from spark_rec.progress import stage
+from spark_rec.recommend.metrics import Metric
+
+log = logging.getLogger(__name__)
+
+_SALT = 15_485_863  # so that the slice is not the one that `evaluate` or `patience` takes with the same seed
+_SHORT = 4  # a first try has this many times fewer iterations
+
+
+@dataclass(frozen=True)
+class Tuned:
+    model: Model
+    """With the settings that were given and the best that were found. The others are unset."""
+    metric: Metric
+    split: str
+    standing: Standing
+
+    def __str__(self) -> str:
+        found = self.standing
+        return (
+            f"{self.metric} is {found.value:.4f} on the validation slice, and {found.default_value:.4f} "
+            f"with the defaults; {found.trials} trials, of which {found.pruned} pruned"
+        )
+
+
+def plan_tuning(model: Model, settings: TuneSettings) -> tuple[Model, Metric]:
+    """The model, aimed at its metric. Needs no data."""
+    name = settings.metric or ("rmse" if model.learns == "ratings" else "ndcg@10")
+    model, [metric] = plan_comparison([model], [name])[0]
+    free_ranges(model)
+    return model, metric
+
+
+@dataclass(frozen=True)
+class Tuner:
+    settings: TuneSettings
+    splits: EvaluateSettings
+    seed: int
+    study: Path | None = None
+
+    def tune(
+        self, runner: Runner, model: Model, tables: Mapping[str, InputTable], settings: InputSettings
+    ) -> Iterator[Tuned]:
+        """The best so far, after each trial. `tables` are by key, and hold no test table."""
+        model, metric = plan_tuning(model, self.settings)
+        inputs = read_inputs(runner, [model], tables, settings, self.splits.reads_times)
+        return self.search(runner.run, model, metric, inputs)
+
+    def search(
+        self, run: Callable[..., Any], model: Model, metric: Metric, inputs: Inputs
+    ) -> Iterator[Tuned]:
+        """`run` is `Runner.run`."""
+        folds, split, filled, digest = run(self._prepare, model, metric, inputs)
+        fixed = fixed_settings(model)
+
+        def variant(settings: Mapping[str, Any]) -> Model:
+            return type(model)(**fixed, **settings)
+
+        def objective(settings: dict[str, Any], early: Callable[[float], None]) -> float:
+            trial = variant(settings)
+            if self.settings.prune and (short := _shortened(trial, filled)):
+                early(run(_score, short, folds[:1], metric, self.seed))
+            return run(_score, trial, folds, metric, self.seed)
+
+        identity = {"the model": [model.name, fixed], "the data": [digest, str(inputs.history.feedback)]}
+        study = Study(
+            search_space(model, filled), metric, self.seed, identity | {"the split": split}, self.study
+        )
+        for standing in study.run(objective, self.settings):
+            yield Tuned(variant(standing.best), metric, split, standing)
+
+    def _prepare(
+        self, engine: Engine, model: Model, metric: Metric, inputs: Inputs
+    ) -> tuple[list[Fold], str, Model, list[int]]:
+        """The folds, their description, the model's defaults on them, and a digest of them."""
+        history, settings = inputs.history, self.splits
+        with stage("Building blocks"):
+            records = history.records(engine)
+            extras = inputs.extras.blocks(records)
+            if settings.test is None and settings.split != "k-fold":
+                outer = Splitter.of(records, history.timed, settings, self.seed)
+                log.info("Kept for `evaluate`, and not used: %s", outer)
+                records, settings = (
+                    next(outer.sides()).train,
+                    settings.model_copy(update={"split": outer.kind}),
+                )
+            splitter = Splitter.of(records, history.timed, settings, self.seed + _SALT)
+            log.info("Validation: %s", splitter)
+            folds = [
+                Fold.of(sides, history.feedback, extras, not metric.of_ratings) for sides in splitter.sides()
+            ]
+            data = folds[0].data.seen_by(model.uses)
+            blocks = [records, folds[0].test, data.extras.links, data.extras.users, data.extras.items]
+            digests = engine.collect(*(each(_digest, block) for block in blocks if block))
+        return folds, str(splitter), model.with_defaults(data), [sum(parts) % 2**64 for parts in digests]
+
+
+def _shortened(model: Model, filled: Model) -> Model | None:
+    """The model with a fraction of its iterations, if that tells something."""
+    if not isinstance(filled, Iterative) or filled.patience or filled.iterations < 2 * _SHORT:
+        return None
+    return model.model_copy(update={"iterations": filled.iterations // _SHORT})
+
+
+def _score(engine: Engine, model: Model, folds: list[Fold], metric: Metric, seed: int) -> float:
+    sums = added(
+        measure_in_detail(fold.train(model, seed), fold.seen, fold.test, [metric]).sums[metric]
+        for fold in folds
+    )
+    return metric.of_sums(*sums[0])
+
+
+def _digest(block: Block) -> int:
+    """A sum of the entries' hashes, so the same however they are ordered or cut into blocks."""
+    matrix = block.matrix
+    keys = mix(np.repeat(mix(keys_of(block.ids)), matrix.sizes) ^ keys_of(block.column_ids)[matrix.indices])
+    for numbers in (matrix.data, block.weights):
+        if numbers is not None:
+            keys = mix(keys ^ numbers.astype(np.float32).view(np.uint32))
+    if block.contexts is not None:
+        keys = mix(keys ^ keys_of(block.contexts.dictionary)[block.contexts.indices.to_numpy()])
+    return int(keys.sum())
