@@ -14,7 +14,7 @@ from spark_rec.kernels.compile import inlined, kernel
 from spark_rec.kernels.lanes import LANES, add, fma, load, mul, splat, store
 from spark_rec.kernels.sparse import Csr
 
-_CHUNK = 96  # entries whose vectors stay in the first-level cache
+CHUNK = 96  # entries whose vectors stay in the first-level cache
 _SLICE_BYTES = 1 << 20  # of moments at a time
 _SINGULAR = 1e-5  # a pivot this small, relative to what was subtracted from it, is only rounding
 
@@ -43,12 +43,16 @@ class Design:
 def moment_slices(rows: Csr, design: Design) -> Iterator[np.ndarray]:
     """The moments of all rows, a few at a time. There is always a slice."""
     width, values = design.vectors.shape[1], rows.data
-    step = LANES * max(1, _SLICE_BYTES // (4 * LANES * width**2))
-    for first in range(0, max(len(rows), 1), step):
-        indptr = rows.indptr[first : first + step + 1]
+    for indptr in slice_bounds(rows, width):
         moments = np.zeros((len(indptr) - 1, width, width), np.float32)
         _add_moments(indptr, rows.indices, values, design.vectors, design.offsets, design.size, moments)
         yield moments
+
+
+def slice_bounds(rows: Csr, width: int) -> Iterator[np.ndarray]:
+    """The part of `rows.indptr` for each slice."""
+    step = LANES * max(1, _SLICE_BYTES // (4 * LANES * width**2))
+    return (rows.indptr[first : first + step + 1] for first in range(0, max(len(rows), 1), step))
 
 
 def row_moments(rows: Csr, design: Design) -> np.ndarray:
@@ -94,18 +98,24 @@ def _add_moments(
     moments: np.ndarray,
 ) -> None:
     width = vectors.shape[1]
-    chunk = np.zeros(_CHUNK * width, np.float32)
+    chunk = np.zeros(CHUNK * width, np.float32)
     for row in range(len(moments)):
-        for first in range(indptr[row], indptr[row + 1], _CHUNK):
-            count = min(_CHUNK, indptr[row + 1] - first)
+        for first in range(indptr[row], indptr[row + 1], CHUNK):
+            count = min(CHUNK, indptr[row + 1] - first)
             for j in range(count):
                 column = indices[first + j]
                 for f in range(0, width, LANES):
                     store(chunk, j * width + f, load(vectors, column * width + f))
                 chunk[j * width + size] = values[first + j] - offsets[column]
-            for top in range(0, width, LANES):
-                for left in range(0, top + 1, LANES):
-                    _add_tile(chunk, count, width, top, left, moments, (row * width + top) * width + left)
+            add_chunk(chunk, count, width, moments, row)
+
+
+@inlined
+def add_chunk(chunk: np.ndarray, count: int, width: int, moments: np.ndarray, row: int) -> None:
+    """Add the first `count` vectors of `chunk` to the moments of `row`."""
+    for top in range(0, width, LANES):
+        for left in range(0, top + 1, LANES):
+            _add_tile(chunk, count, width, top, left, moments, (row * width + top) * width + left)
 
 
 @inlined

@@ -1,3 +1,3 @@
 """Factorization machines."""
 
-MODELS: dict[str, str] = {}
+MODELS = {"fm": "fm.FM"}

@@ -1,0 +1,188 @@
+"""The half-steps on the users, on the items and on the values of each context column.
+
+Without contexts these are the engine's own. With them, all three parties to a rating meet in its user's
+block, where its moments are summed for whichever party is to move. Sums for items and for context values
+then travel to their homes. A rating has at most one value of a column, so a whole column moves at once.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from spark_rec.engine.blocks import Block
+from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.features import fields_of
+from spark_rec.engine.half_step import Side, half_step, measured_half_step
+from spark_rec.engine.ids import keys_of
+from spark_rec.engine.routing import Stops, add_back, fetch, plan_route
+from spark_rec.engine.tables import ids_of
+from spark_rec.kernels.hashing import mix
+from spark_rec.kernels.lanes import LANES
+from spark_rec.kernels.meetings import Meetings, meeting_slices
+from spark_rec.kernels.sparse import Csr
+from spark_rec.models.machines.inputs import Inputs, Records, Rows
+from spark_rec.models.machines.problems import Posed, Problem, drawn
+
+_FEWEST_ROWS = 1024  # that a tile may hold under any memory budget
+
+
+class Ratings(Protocol):
+    """Each step holds the other `rows` still, and gives what its problem solves."""
+
+    def users(self, problem: Blocked[Any], rows: Rows) -> tuple[Blocked[np.ndarray], Blocked[float]]:
+        """Also each block's squared errors."""
+
+    def items(self, problem: Blocked[Problem], rows: Rows) -> Blocked[np.ndarray]: ...
+
+    def context_values(self, problem: Blocked[Problem], rows: Rows) -> Blocked[np.ndarray]:
+        """Only the draws."""
+
+
+def lay_out(inputs: Inputs) -> Ratings:
+    if inputs.records.values.fields:
+        return Situated.of(inputs)
+    return Plain(*inputs.data.sides(inputs.records.blocks, inputs.rank))
+
+
+@dataclass(frozen=True)
+class Plain:
+    user_side: Side
+    item_side: Side
+
+    def users(self, problem: Blocked[Any], rows: Rows) -> tuple[Blocked[np.ndarray], Blocked[float]]:
+        return measured_half_step(self.user_side, Posed(), problem, rows.items)
+
+    def items(self, problem: Blocked[Any], rows: Rows) -> Blocked[np.ndarray]:
+        return half_step(self.item_side, Posed(), problem, rows.users)
+
+    def context_values(self, problem: Blocked[Problem], rows: Rows) -> Blocked[np.ndarray]:
+        return rows.context_values
+
+
+class _Tile(NamedTuple):
+    """Rows that move together: those of one field, or as many of them as a task has room for moments."""
+
+    groups: Blocked[Csr]
+    """The ratings of each such row that a block has."""
+    route: Blocked[Stops]
+    at: Blocked[np.ndarray]
+    """Where the rows stand at home."""
+
+
+@dataclass(frozen=True)
+class Situated:
+    records: Records
+    meetings: Blocked[Meetings]
+    route: Blocked[Stops]
+    """Of the items."""
+    item_tiles: list[_Tile]
+    value_tiles: list[_Tile]
+
+    @classmethod
+    def of(cls, inputs: Inputs) -> "Situated":
+        data, records, values = inputs.data, inputs.records, inputs.records.values
+        room = max(data.engine.rows_that_fit((inputs.rank + 2 + LANES) ** 2), _FEWEST_ROWS)
+        rated, items = each(lambda block: block.column_ids, records.blocks), ids_of(data.items)
+        by_item = each(_by_item, records.blocks)
+        by_value = each(lambda matrix, rows: matrix.take(rows).transposed(), values.matrix, records.contexts)
+        item_tiles = _tiles(by_item, rated, items, None, math.ceil(data.shape.items / room))
+        value_tiles = [
+            tile
+            for field, count in values.fields.items()
+            for tile in _tiles(
+                by_value, values.ids, ids_of(values.vocabulary), field, math.ceil(count / room)
+            )
+        ]
+        del by_item, by_value
+        meetings, route = each(meetings_of, records.blocks, records.contexts), plan_route(rated, items)
+        data.engine.checkpoint()
+        return cls(records, meetings, route, item_tiles, value_tiles)
+
+    def users(self, problem: Blocked[Any], rows: Rows) -> tuple[Blocked[np.ndarray], Blocked[float]]:
+        items, contexts = fetch(self.route, rows.items), self.records.values.describe(rows.context_values)
+        solved = each(solve_users, problem, self.records.blocks, self.meetings, items, contexts)
+        return each(lambda part: part.factors, solved), each(lambda part: part.losses.sum(), solved)
+
+    def items(self, problem: Blocked[Problem], rows: Rows) -> Blocked[np.ndarray]:
+        contexts = self.records.values.describe(rows.context_values)
+        absent = each(lambda block, own: _absent(block.matrix.width, own), self.records.blocks, rows.items)
+        both = each(lambda own: np.hstack([own, own]), rows.items)
+        for tile in self.item_tiles:
+            both = each(_put, both, tile.at, self._solve(tile, problem, rows.users, absent, contexts))
+            if tile is not self.item_tiles[-1]:
+                both.engine.checkpoint()
+        return both
+
+    def context_values(self, problem: Blocked[Problem], rows: Rows) -> Blocked[np.ndarray]:
+        items, values = fetch(self.route, rows.items), rows.context_values
+        for tile in self.value_tiles:
+            rest = self.records.values.describe(each(_put, values, tile.at, 0))
+            values = each(
+                _put, values, tile.at, each(drawn, self._solve(tile, problem, rows.users, items, rest))
+            )
+        return values
+
+    def _solve(
+        self, tile: _Tile, problem: Blocked[Problem], *parties: Blocked[np.ndarray]
+    ) -> Blocked[np.ndarray]:
+        parts = each(_moments, tile.groups, self.meetings, *parties)
+        nothing = each(lambda at, part: np.zeros((len(at), *part.shape[1:]), np.float32), tile.at, parts)
+        sums = add_back(tile.route, nothing, parts)
+        return each(lambda posed, at, moments: posed[at].solve([moments]).factors, problem, tile.at, sums)
+
+
+def meetings_of(block: Block, contexts: np.ndarray) -> Meetings:
+    matrix = block.matrix
+    return Meetings(np.column_stack([matrix.entry_rows(), matrix.indices, contexts]), matrix.data)
+
+
+def solve_users(
+    problem: Any, block: Block, meetings: Meetings, items: np.ndarray, contexts: np.ndarray
+) -> Any:
+    count = len(meetings.values)
+    groups = Csr(block.matrix.indptr, np.arange(count, dtype=np.int32), None, count)
+    return problem.solve(meeting_slices(groups, meetings, (_absent(len(groups), items), items, contexts)))
+
+
+def _absent(count: int, like: np.ndarray) -> np.ndarray:
+    """Rows that leave a party out of the score."""
+    return np.zeros((count, like.shape[1]), np.float32)
+
+
+def _by_item(block: Block) -> Csr:
+    indices = block.matrix.indices
+    return Csr(np.arange(len(indices) + 1), indices, None, block.matrix.width).transposed()
+
+
+def _tiles(
+    groups: Blocked[Csr], used: Blocked[pa.Array], owned: Blocked[pa.Array], field: str | None, count: int
+) -> list[_Tile]:
+    def members(tile: int) -> Callable[[pa.Array], np.ndarray]:
+        def among(ids: pa.Array) -> np.ndarray:
+            keep = mix(keys_of(ids)) % np.uint64(count) == tile
+            return np.flatnonzero(keep if field is None else keep & (np.asarray(fields_of(ids)) == field))
+
+        return among
+
+    tiles = []
+    for among in map(members, range(count)):
+        here, at = each(among, used), each(among, owned)
+        route = plan_route(each(pa.Array.take, used, here), each(pa.Array.take, owned, at))
+        tiles.append(_Tile(each(Csr.take, groups, here), route, at))
+    return tiles
+
+
+def _moments(groups: Csr, meetings: Meetings, *parties: np.ndarray) -> np.ndarray:
+    """Without their padding, for travel."""
+    size = parties[0].shape[1] + 1
+    return np.concatenate([part[:, :size, :size] for part in meeting_slices(groups, meetings, parties)])
+
+
+def _put(rows: np.ndarray, at: np.ndarray, new: np.ndarray | float) -> np.ndarray:
+    rows = rows.copy()
+    rows[at] = new
+    return rows

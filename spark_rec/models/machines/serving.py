@@ -1,0 +1,145 @@
+"""A trained machine at work: new users and items, and scores in a context."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from spark_rec.engine.blocks import Block
+from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.features import context_features
+from spark_rec.engine.half_step import Side, half_step
+from spark_rec.engine.ids import find
+from spark_rec.engine.routing import lookup
+from spark_rec.engine.tables import Table, column_of, ids_of
+from spark_rec.models.base import Learned
+from spark_rec.models.factorization.least_squares import Penalty
+from spark_rec.models.factorization.units import Units
+from spark_rec.models.machines.features import KNOWN, describe_saved, dots
+from spark_rec.models.machines.inputs import FEATURES, Records, chances
+from spark_rec.models.machines.problems import Posed, Problem, drawn
+from spark_rec.models.machines.ratings import meetings_of, solve_users
+from spark_rec.models.machines.stochastic import Descent
+from spark_rec.models.trained import Trained
+from spark_rec.recommend.dense import Dense
+from spark_rec.recommend.scorer import Scores
+
+_AS_SAVED = Units(0.0, 1.0)
+_PAIRS = 1 << 14  # scored at a time
+
+
+@dataclass(frozen=True)
+class Served:
+    trained: Trained
+
+    @property
+    def units(self) -> Units:
+        return Units(self.trained.shared["mean"], self.trained.shared["spread"])
+
+    def newcomers(self, features: Blocked[Block], side: int) -> Blocked[Table]:
+        """The `rows` of users (0) or items (1) by their `features` alone."""
+        own = np.array(self.trained.shared["newcomers"][side], np.float32)
+        described = describe_saved(features, self.trained.tables[FEATURES], self.units)
+        return each(lambda table: table.with_columns({"rows": table["rows"] + own}), described)
+
+    def columns(self, rows: Blocked[np.ndarray], newcomers: Blocked[Table]) -> Learned:
+        return self.units.columns(rows) | {KNOWN: column_of(newcomers, KNOWN)}
+
+    def least_squares(
+        self, history: Blocked[Block], anchors: Blocked[np.ndarray], penalty: Penalty
+    ) -> Blocked[np.ndarray]:
+        """Each user's exact optimum, under the `penalty` and the saved precision."""
+        trained, units = self.trained, self.units
+        size = len(trained.shared["newcomers"][0])
+        precision = np.diag(trained.shared.get("precision", np.zeros(size)))
+
+        def posed(block: Block, centers: np.ndarray) -> Problem:
+            return replace(
+                Problem.penalized(penalty.ridges(block.matrix.sizes), centers), precision=precision
+            )
+
+        problem, situated = each(posed, history, anchors), trained.extras.situated
+        if situated is None:
+            side = Side.of(units.ratings(history), ids_of(trained.items), size)
+            return each(drawn, half_step(side, Posed(), problem, each(units.rows, trained.items)))
+        records = Records.of(units.ratings(situated), trained.extras.context)
+        rated = each(lambda block: block.column_ids, situated)
+        items = each(units.rows, lookup(rated, each(Table.select, trained.items, "factors", "bias")))
+        contexts = records.values.describe(records.values.start(trained.tables[FEATURES], units, size - 1))
+        meetings = each(meetings_of, records.blocks, records.contexts)
+        solved = each(solve_users, problem, records.blocks, meetings, items, contexts)
+        return each(lambda part: drawn(part.factors), solved)
+
+    def pairwise(
+        self, history: Blocked[Block], anchors: Blocked[np.ndarray], descent: Descent, rank: int
+    ) -> Blocked[np.ndarray]:
+        trained = self.trained
+        likes = each(chances, trained.extras.situated or history, trained.feedback)
+        records = Records.of(likes, trained.extras.context)
+        values = records.values.start(trained.tables[FEATURES], self.units, rank)
+        items = each(self.units.rows, trained.items)
+        return descent.fold_in(
+            records, anchors, trained.items, trained.shape.items, items, values, rank, trained.seed
+        )
+
+    def scorer(self) -> Dense:
+        """A user's `context`, if there is one, adds to their factors and their bias."""
+        trained = self.trained
+        users, items = self._known(trained.users), self._known(trained.items)
+        if trained.extras.context:
+            contexts = each(lambda table: table.columns.get("context", pa.array([], pa.string())), users)
+            users = each(_in_context, users, *self._contexts(contexts))
+        users, items = (each(Table.select, side, "factors", "bias") for side in (users, items))
+        return Dense(users, items, trained.shape.items, trained.model.width, trained.shared["mean"])
+
+    def scores(
+        self, users: Blocked[pa.Array], items: Blocked[pa.Array], contexts: Blocked[pa.Array] | None
+    ) -> Blocked[Scores]:
+        trained = self.trained
+        if contexts is None or not trained.extras.context:
+            return self.scorer().score(users, items)
+        sides = [
+            each(Table.select, self._known(side), "factors", "bias")
+            for side in (trained.users, trained.items)
+        ]
+        plain = Dense(*sides, trained.shape.items, mean=trained.shared["mean"]).score(users, items)
+        return each(
+            _with_contexts, plain, sides[0], users, lookup(items, sides[1]), items, *self._contexts(contexts)
+        )
+
+    def _known(self, side: Blocked[Table]) -> Blocked[Table]:
+        evidence = "likes" if self.trained.model.learns == "likes" else "interactions"
+        return each(lambda table: table.where((table[evidence] > 0) | (table[KNOWN] > 0)), side)
+
+    def _contexts(self, contexts: Blocked[pa.Array]) -> tuple[Blocked[np.ndarray], Blocked[np.ndarray]]:
+        """A row for each distinct context, and the place of each of `contexts` among them."""
+        both = each(context_features, contexts, self.trained.extras.context)
+        described = describe_saved(each(lambda pair: pair[0], both), self.trained.tables[FEATURES], _AS_SAVED)
+        return column_of(described, "rows"), each(lambda pair: pair[1], both)
+
+
+def _in_context(users: Table, rows: np.ndarray, places: np.ndarray) -> Table:
+    if "context" not in users.columns:
+        return users
+    own, context = _AS_SAVED.rows(users), rows[places]
+    both = own + context
+    return users.with_columns({"factors": both[:, :-1], "bias": both[:, -1] + dots(own, context)})
+
+
+def _with_contexts(
+    plain: Scores,
+    users: Table,
+    user_ids: pa.Array,
+    items: Table,
+    item_ids: pa.Array,
+    rows: np.ndarray,
+    places: np.ndarray,
+) -> Scores:
+    scores = plain[0] + rows[places, -1]
+    for table, ids in ((users, user_ids), (items, item_ids)):
+        own, at = _AS_SAVED.rows(table), find(ids, table.ids)
+        known = np.flatnonzero(at >= 0)
+        for first in range(0, len(known), _PAIRS):
+            pairs = known[first : first + _PAIRS]
+            scores[pairs] += dots(own[at[pairs]], rows[places[pairs]])
+    return scores, plain[1]

@@ -1,0 +1,194 @@
+"""Stochastic gradient descent over the engine's strata, on ratings or on pairs of a like and a negative.
+
+The steps move the users' and the items' whole rows, whose penalties pull them toward what their features
+describe. The features then take one step of their regressions, so an epoch costs the same however many
+there are. Each block moves its own copy of the context values, and the copies merge after each epoch.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import itemgetter
+
+import numpy as np
+import pyarrow as pa
+
+from spark_rec.engine.blocks import Block
+from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.ids import keys_of
+from spark_rec.engine.merging import Moved, merge_back, top_curvature
+from spark_rec.engine.routing import fetch
+from spark_rec.engine.sgd_pass import Strata, Visit, sgd_pass
+from spark_rec.engine.tables import Table, column_of, ids_of
+from spark_rec.kernels import machine_sgd
+from spark_rec.kernels.hashing import mix
+from spark_rec.kernels.lanes import LANES, padded
+from spark_rec.kernels.machine_sgd import ANCHOR_BIAS, BIAS, BIAS_PENALTY, PENALTY, TAIL, TRAINED
+from spark_rec.kernels.sparse import Csr
+from spark_rec.models.factorization.least_squares import Penalty
+from spark_rec.models.machines.inputs import Inputs, Records, Rows, has_history
+from spark_rec.models.machines.regression import Regression, id_weights
+from spark_rec.models.machines.summary import parameters
+from spark_rec.models.training import Epoch
+
+_CONTEXT_RATE = 0.1  # of the learning rate: a context value takes part in far more steps than an id
+_RUNAWAY = 1e4  # a mean loss, or a curvature, that only a diverging model has
+
+
+@dataclass(frozen=True)
+class Descent:
+    penalty: Penalty
+    learning_rate: float
+    epochs: int
+    negatives: int
+    """Steps for each like in an epoch, or 0 for ratings."""
+
+    def train(self, inputs: Inputs, rows: Rows, shrinkage: float, seed: int) -> Iterator[Epoch]:
+        data, records, values = inputs.data, inputs.records, inputs.records.values
+        sizes = self.sizes(data.users, 0), self.sizes(data.items, data.shape.likes / data.shape.items)
+        weights = [each(id_weights, self.penalty, part) for part in sizes]
+        fits = [Regression.of(inputs.sides[at], weights[at], shrinkage, rows[2 + at]) for at in range(2)]
+        passes = _Passes.of(records, ids_of(data.items), data.shape.items, inputs.rank, self.negatives > 0)
+        counts = each(
+            lambda matrix, own: np.bincount(matrix.take(own).indices, minlength=matrix.width),
+            values.matrix,
+            records.contexts,
+        )
+        value_sizes, plain = column_of(values.vocabulary, "size"), np.eye(inputs.rank + 1, dtype=np.float32)
+        for epoch in range(self.epochs):
+            step = self._step(epoch, inputs.count)
+            users, items = (each(self.widened, rows[at], fits[at].described, sizes[at]) for at in range(2))
+            shared = each(self.widened, rows.context_values, None, value_sizes)
+            users, items, copies, loss = passes.run(step, users, items, shared, seed, epoch)
+            if values.fields:
+                steps = each(np.multiply, counts, step.rates[2] * max(self.negatives, 1))
+                shared = merge_back(values.route, shared, each(Moved, copies, steps))
+            users, items, shared = (each(_narrowed, part, inputs.rank) for part in (users, items, shared))
+            fits = [
+                fit.step(each(np.subtract, own, fit.described), plain)
+                for fit, own in zip(fits, (users, items), strict=True)
+            ]
+            rows = Rows(users, items, fits[0].rows, fits[1].rows, shared)
+            del copies
+            yield Epoch(loss, partial(parameters, inputs, rows))
+
+    def fold_in(
+        self,
+        records: Records,
+        anchors: Blocked[np.ndarray],
+        item_table: Blocked[Table],
+        catalog: int,
+        items: Blocked[np.ndarray],
+        values: Blocked[np.ndarray],
+        rank: int,
+        seed: int,
+    ) -> Blocked[np.ndarray]:
+        """The users' rows after the same steps from their `anchors`, with all else held still."""
+        passes = _Passes.of(records, ids_of(item_table), catalog, rank, True)
+        users = each(self.widened, anchors, anchors, each(lambda block: block.matrix.sizes, records.blocks))
+        items = each(self.widened, items, None, column_of(item_table, "interactions"))
+        values = each(self.widened, values, None, column_of(records.values.vocabulary, "size"))
+        for epoch in range(self.epochs):
+            step = self._step(epoch, 1)
+            users = passes.run(replace(step, rates=(step.rates[0], 0, 0)), users, items, values, seed, epoch)[
+                0
+            ]
+            users.engine.caught_up()
+        return each(_narrowed, users, rank)
+
+    def sizes(self, table: Blocked[Table], draws: float) -> Blocked[np.ndarray]:
+        """How many steps each row takes part in, if it is drawn as a negative so often."""
+        if not self.negatives:
+            return column_of(table, "interactions")
+        return each(lambda part: (part["likes"] + draws) * has_history(part), table)
+
+    def widened(self, rows: np.ndarray, anchors: np.ndarray | None, sizes: np.ndarray) -> np.ndarray:
+        anchors = np.zeros_like(rows) if anchors is None else anchors
+        wide = np.hstack(
+            [padded(rows[:, :-1]), padded(anchors[:, :-1]), np.zeros((len(rows), TAIL), np.float32)]
+        )
+        wide[:, BIAS], wide[:, ANCHOR_BIAS], wide[:, TRAINED] = rows[:, -1], anchors[:, -1], sizes > 0
+        wide[:, [PENALTY, BIAS_PENALTY]] = self.penalty.ridges(sizes) / np.where(sizes > 0, sizes, 1)[:, None]
+        return wide
+
+    def _step(self, epoch: int, count: int) -> "_Step":
+        rate = self.learning_rate * (1 - (epoch + 0.5) / self.epochs)
+        return _Step((rate, rate, rate * _CONTEXT_RATE), self.negatives, count)
+
+
+def _narrowed(wide: np.ndarray, rank: int) -> np.ndarray:
+    return np.column_stack([wide[:, :rank], wide[:, BIAS]])
+
+
+@dataclass(frozen=True)
+class _Step:
+    rates: tuple[float, float, float]
+    negatives: int
+    count: int
+
+    def __call__(
+        self, visit: Visit, own: tuple[np.ndarray, np.ndarray], records: machine_sgd.Records, keys: np.ndarray
+    ) -> tuple[tuple[np.ndarray, np.ndarray], Moved, float]:
+        matrix, items, (users, values) = visit.matrix, visit.items, (part.copy() for part in own)
+        entries = matrix.indptr, matrix.indices, matrix.data.view(np.int32)
+        # As a negative, an item that nobody has had the chance to like would teach that its features are bad.
+        pool = visit.negatives[items[visit.negatives, TRAINED] > 0]
+        bends, rates, loss = np.zeros(len(items)), np.array(self.rates, np.float32), 0.0
+        sweeps = max(self.negatives, 1)
+        for sweep in range(sweeps if len(pool) or not self.negatives else 0):
+            draws = mix(keys, visit.seed, sweep)
+            loss += machine_sgd.train_machine(
+                *entries, records, draws, np.argsort(draws), (users, items, values), rates, pool, bends
+            )
+        rank = (items.shape[1] - TAIL) // 2
+        curvature = np.ones(items.shape[1], np.float32)
+        curvature[:rank] = np.clip(top_curvature(users[:, :rank]), self.negatives > 0, _RUNAWAY)
+        loss /= self.count * sweeps
+        return (
+            (users, values),
+            Moved(items, self.rates[1] * bends, curvature),
+            loss if loss < _RUNAWAY else math.inf,
+        )
+
+
+@dataclass(frozen=True)
+class _Passes:
+    records: Records
+    strata: Strata
+    arrays: Blocked[machine_sgd.Records]
+    keys: Blocked[np.ndarray]
+
+    @classmethod
+    def of(
+        cls, records: Records, items: Blocked[pa.Array], catalog: int, rank: int, pairwise: bool
+    ) -> "_Passes":
+        arrays = each(_arrays, records.blocks, records.contexts, records.values.matrix)
+        keys, numbered = each(keys_of, ids_of(records.blocks)), each(_numbered, records.blocks)
+        width = 2 * (rank + LANES) + TAIL
+        strata = Strata.pairwise(numbered, items, catalog, width) if pairwise else Strata.of(numbered, items)
+        return cls(records, strata, arrays, keys)
+
+    def run(
+        self,
+        step: _Step,
+        users: Blocked[np.ndarray],
+        items: Blocked[np.ndarray],
+        values: Blocked[np.ndarray],
+        *salts: int,
+    ) -> tuple[Blocked[np.ndarray], Blocked[np.ndarray], Blocked[np.ndarray], Blocked[float]]:
+        """The users' rows, the items', each block's copies of the context values', and the loss."""
+        seed, epoch = salts
+        own = each(lambda *both: both, users, fetch(self.records.values.route, values))
+        own, items, loss = sgd_pass(self.strata, step, own, items, seed, epoch, self.arrays, self.keys)
+        return each(itemgetter(0), own), items, each(itemgetter(1), own), loss
+
+
+def _arrays(block: Block, contexts: np.ndarray, values: Csr) -> machine_sgd.Records:
+    return machine_sgd.Records(block.matrix.data, contexts, values.indptr, values.indices)
+
+
+def _numbered(block: Block) -> Block:
+    """The strata move values untouched, so those can carry the entries' positions in their place."""
+    places = np.arange(len(block.matrix.indices), dtype=np.int32).view(np.float32)
+    return Block(block.ids, block.column_ids, replace(block.matrix, values=places))

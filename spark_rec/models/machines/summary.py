@@ -1,0 +1,107 @@
+"""From the rows in training to the saved model."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.tables import Table, attach
+from spark_rec.models.base import Parameters
+from spark_rec.models.factorization.units import Units
+from spark_rec.models.machines.averaging import Average
+from spark_rec.models.machines.features import KNOWN, by_field, dots
+from spark_rec.models.machines.inputs import FEATURES, Inputs, Rows, has_history
+from spark_rec.models.machines.problems import Slopes
+from spark_rec.models.machines.ratings import Ratings
+
+
+def parameters(inputs: Inputs, rows: Rows) -> Parameters:
+    described = [inputs.sides[at].describe(rows[2 + at]) for at in range(2)]
+    return _assembled(inputs, inputs.units, rows, described, np.zeros((2, inputs.rank + 1)))
+
+
+def sampled_parameters(inputs: Inputs, average: Average, ratings: Ratings) -> Parameters:
+    """The averaged machine, and the prior under which a least-squares fold-in best mimics it."""
+    rows = average.rows()
+    slopes, _ = ratings.users(each(Slopes, rows.users), rows)
+    rows, shift, met = _centered(inputs, rows)
+    described = [inputs.sides[at].describe(rows[2 + at]) for at in range(2)]
+    residuals = [each(np.subtract, rows[at], described[at]) for at in range(2)]
+    slopes = each(lambda part: part - np.outer(part[:, -1], np.append(met, 0)), slopes)
+    squares = [each(np.square, part) for part in (residuals[0], slopes)]
+    users, items = inputs.tables
+    *newcomers, own, pulls = _means([users, items, users, users], [*residuals, *squares])
+    # At a row's optimum, its errors pull as hard as the prior does.
+    precision = np.sqrt((pulls + 1e-8) / (np.maximum(own - newcomers[0] ** 2, 0) + 1e-14))
+    units = replace(inputs.units, zero=inputs.units.zero + inputs.units.spread * shift)
+    learned = _assembled(inputs, units, rows, described, np.array(newcomers))
+    return replace(learned, shared=learned.shared | {"precision": precision.tolist()})
+
+
+def _means(tables: list[Blocked[Table]], parts: list[Blocked[np.ndarray]]) -> np.ndarray:
+    """The mean row of each part, over the owners that have a history. Costs a query."""
+
+    def sums(table: Table, rows: np.ndarray) -> np.ndarray:
+        counted = rows[has_history(table)]
+        return np.append(counted.sum(axis=0, dtype=float), len(counted))
+
+    total = each(
+        lambda *all_of: np.array(all_of), *(each(sums, *pair) for pair in zip(tables, parts, strict=True))
+    ).total()
+    return total[:, :-1] / total[:, -1:]
+
+
+def _centered(inputs: Inputs, rows: Rows) -> tuple[Rows, float, np.ndarray]:
+    """The same scores less a shift, from fields that average zero: an unknown id counts as a typical one.
+
+    Also gives the sum of the mean factors that a user meets, which centering moves into the user's bias.
+    """
+    user, item = _means(list(inputs.tables), [rows.users, rows.items])
+    values = inputs.records.values
+    sums = each(_field_sums, values.vocabulary, rows.context_values, len(values.fields)).total()
+    means = np.vstack([user, item, sums[:, :-1] / sums[:, -1:]])
+    others = means.sum(axis=0) - means
+    fields = each(lambda table: 2 + table["field"], values.vocabulary)
+    centered = Rows(
+        each(_moved, rows.users, user, others[0]),
+        each(_moved, rows.items, item, others[1]),
+        each(_moved, rows.user_features, 0 * user, others[0]),
+        each(_moved, rows.item_features, 0 * item, others[1]),
+        each(lambda own, at: _moved(own, means[at], others[at]), rows.context_values, fields),
+    )
+    return centered, float(means[:, -1].sum() + dots(means, others).sum() / 2), others[0, :-1]
+
+
+def _field_sums(vocabulary: Table, rows: np.ndarray, fields: int) -> np.ndarray:
+    """Of the rows and then of ones, each counted by its size."""
+    return by_field(
+        vocabulary, np.column_stack([rows, np.ones(len(rows))]) * vocabulary["size"][:, None], fields
+    )
+
+
+def _moved(rows: np.ndarray, own: np.ndarray, others: np.ndarray) -> np.ndarray:
+    rows = rows - own.astype(np.float32)
+    rows[:, -1] += dots(rows, np.broadcast_to(others, rows.shape))
+    return rows
+
+
+def _assembled(
+    inputs: Inputs, units: Units, rows: Rows, described: list[Blocked[np.ndarray]], newcomers: np.ndarray
+) -> Parameters:
+    """`newcomers` are what the id of a user, and of an item, adds to its features if it has no history."""
+    users, items = (
+        units.columns(each(_whole, inputs.tables[at], rows[at], described[at], newcomers[at]))
+        | {KNOWN: each(lambda matrix: matrix.sizes, inputs.sides[at].matrix)}
+        for at in range(2)
+    )
+    tables = [
+        attach(each(Table.select, features.vocabulary), units.columns(part))
+        for features, part in zip(inputs.features, rows[2:], strict=True)
+    ]
+    joined = each(lambda *parts: Table.concat(parts).sorted(), *tables)
+    shared = {"mean": units.zero, "spread": units.spread, "newcomers": newcomers.tolist()}
+    return Parameters(users, items, shared, {FEATURES: joined})
+
+
+def _whole(table: Table, rows: np.ndarray, described: np.ndarray, newcomer: np.ndarray) -> np.ndarray:
+    return np.where(has_history(table)[:, None], rows, described + newcomer.astype(np.float32))

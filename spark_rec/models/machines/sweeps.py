@@ -1,0 +1,95 @@
+"""Alternating least squares and Gibbs sampling. A sweep moves the context values, the items and the users by
+half-steps, and then the features of both sides by one step of their regressions.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from functools import partial
+from operator import truediv
+
+import numpy as np
+
+from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.tables import Table
+from spark_rec.models.factorization.least_squares import Penalty
+from spark_rec.models.machines.averaging import Average
+from spark_rec.models.machines.inputs import Inputs, Rows, has_history
+from spark_rec.models.machines.priors import Sweep
+from spark_rec.models.machines.problems import Problem, best, drawn
+from spark_rec.models.machines.ratings import Ratings, lay_out
+from spark_rec.models.machines.regression import Regression, id_weights
+from spark_rec.models.machines.summary import parameters, sampled_parameters
+from spark_rec.models.training import Epoch
+
+Problems = Sequence[Blocked[Problem]]
+"""Of the users, of the items and of the context values."""
+
+
+def alternate(inputs: Inputs, rows: Rows, penalty: Penalty, shrinkage: float) -> Iterator[Epoch]:
+    weights = [each(lambda table: id_weights(penalty, table["interactions"]), side) for side in inputs.tables]
+    fits = [Regression.of(inputs.sides[at], weights[at], shrinkage, rows[2 + at]) for at in range(2)]
+    ratings, plain = lay_out(inputs), np.eye(inputs.rank + 1, dtype=np.float32)
+
+    def posed(table: Table, column: str, centers: np.ndarray) -> Problem:
+        return Problem.penalized(penalty.ridges(table[column]), centers)
+
+    while True:
+        problems = [each(posed, inputs.tables[at], "interactions", fits[at].described) for at in range(2)]
+        still = each(np.zeros_like, rows.context_values)
+        problems.append(each(posed, inputs.records.values.vocabulary, "size", still))
+        rows, _, errors = _half_steps(ratings, problems, rows)
+        fits = [fits[at].step(each(_residuals, rows[at], problems[at]), plain) for at in range(2)]
+        rows = rows._replace(user_features=fits[0].rows, item_features=fits[1].rows)
+        del problems, still, _
+        yield Epoch(each(truediv, errors, inputs.count), partial(parameters, inputs, rows))
+
+
+def sample(
+    inputs: Inputs, rows: Rows, shrinkage: float, saved_rank: int, burn_in: int, seed: int
+) -> Iterator[Epoch]:
+    weights = [each(_once_each, side) for side in inputs.tables]
+    fits = [Regression.of(inputs.sides[at], weights[at], shrinkage, rows[2 + at]) for at in range(2)]
+    ratings, average = lay_out(inputs), Average.of(inputs, saved_rank)
+    errors = each(lambda block: float(len(block.matrix.indices)), inputs.records.blocks)
+    for number in itertools.count():
+        sweep = Sweep(seed, number)
+        weight = sweep.weight(errors, inputs.count)
+        problems = [
+            sweep.owners(at, inputs.tables[at], rows[at], fits[at].described, weight) for at in range(2)
+        ]
+        problems.append(sweep.context_values(inputs.records.values, rows.context_values, weight))
+        rows, steady, errors = _half_steps(ratings, problems, rows)
+        fits = [
+            fits[at].step(each(_residuals, rows[at], problems[at]), each(_root, problems[at]), (seed, number))
+            for at in range(2)
+        ]
+        rows = rows._replace(user_features=fits[0].rows, item_features=fits[1].rows)
+        average = (average if number > burn_in else average.emptied()).plus(Rows(*steady, *rows[2:]))
+        del problems, weight, steady
+        yield Epoch(
+            each(truediv, errors, inputs.count), partial(sampled_parameters, inputs, average, ratings)
+        )
+
+
+def _half_steps(
+    ratings: Ratings, problems: Problems, rows: Rows
+) -> tuple[Rows, tuple[Blocked[np.ndarray], Blocked[np.ndarray]], Blocked[float]]:
+    """The new rows; the users' and the items' with optima wherever those can stand for draws; the errors."""
+    rows = rows._replace(context_values=ratings.context_values(problems[2], rows))
+    items = ratings.items(problems[1], rows)
+    rows = rows._replace(items=each(drawn, items))
+    users, errors = ratings.users(problems[0], rows)
+    steady_items = each(lambda both: np.column_stack([drawn(both)[:, :-1], both[:, -1]]), items)
+    return rows._replace(users=each(drawn, users)), (each(best, users), steady_items), errors
+
+
+def _once_each(table: Table) -> np.ndarray:
+    return np.repeat(has_history(table)[:, None], 2, axis=1).astype(np.float32)
+
+
+def _residuals(rows: np.ndarray, problem: Problem) -> np.ndarray:
+    return rows - problem.centers
+
+
+def _root(problem: Problem) -> np.ndarray:
+    return np.linalg.cholesky(problem.precision).T.astype(np.float32)

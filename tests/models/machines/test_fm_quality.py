@@ -1,0 +1,35 @@
+"""The defaults on public data: beside myFM, and on films with no ratings."""
+
+import pandas as pd
+import pytest
+
+from benchmarks.cold_items import figures
+from benchmarks.families.machines import DEPAUL, DEPAUL_CONTEXT, MYFM, WITHIN
+from spark_rec import FM
+from spark_rec.data.feedback import Feedback
+from tests.local import Local
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize(("split", "peer"), [*MYFM.items(), ("depaul", DEPAUL)])
+def test_the_error_is_within_half_a_percent_of_myfm_at_eight_blocks(real_data, split, peer):
+    context = DEPAUL_CONTEXT if split == "depaul" else []
+    train, test = (
+        pd.read_parquet(
+            real_data / "splits" / split / f"{part}.parquet", columns=["user", "item", "rating", *context]
+        )
+        for part in ("train", "test")
+    )
+    low, high = train["rating"].min(), train["rating"].max()
+    fitted = Local(FM(), train, Feedback("ratings", (low, high), high), 8, threads=2, context=context)
+    found = fitted.measure(test, "rmse")["rmse"]
+    print(f"{split}: {found:.4f}")
+    assert found <= WITHIN * peer
+
+
+def test_genres_rank_withheld_films_and_noise_costs_under_a_percent(real_data):
+    clean, noisy = (figures(real_data, FM(), noise) for noise in (False, True))
+    assert clean["rated"] > 0.55
+    assert noisy["rated"] > 0.99 * clean["rated"]
+    assert noisy["rmse"] < 1.01 * clean["rmse"]
