@@ -42,8 +42,8 @@ def train_pairs(
 ) -> float:
     """Take a step for each like, in place, and return the sum of the losses before the steps.
 
-    A like with a value below 1 gets its step with that chance. `keys` are random, one for each user. `hinge` is
-    empty for the logistic loss. `rates` are the users' and the items'.
+    A like with a value below 1 gets its step with that chance. `keys` are random, one for each user.
+    `hinge` is empty for the logistic loss. `rates` are the users' and the items'.
     """
     return _train(
         likes.indptr,

@@ -1,8 +1,11 @@
 """What `input.half_life` leaves of each like, beside the same user's newest."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from spark_rec.engine.blocks import Block
+from spark_rec.models.dataset import Dataset
 
 
 def faded(likes: Block) -> Block:
@@ -13,6 +16,11 @@ def faded(likes: Block) -> Block:
     filled = matrix.sizes > 0
     newest = np.repeat(np.maximum.reduceat(weights, matrix.indptr[:-1][filled]), matrix.sizes[filled])
     return likes.with_values(matrix.data * weights / newest)
+
+
+def ageless(data: Dataset) -> Dataset:
+    """For the part of a model that learns ratings, which all count."""
+    return replace(data.plain or data, feedback=replace(data.feedback, half_life=None))
 
 
 def recency(likes: Block) -> Block:

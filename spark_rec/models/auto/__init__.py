@@ -1,3 +1,3 @@
 """The model that chooses and blends the others."""
 
-MODELS: dict[str, str] = {}
+MODELS = {"auto": "model.Auto"}

@@ -30,7 +30,7 @@ from spark_rec.models.neighbors.limits import check_work, long_row_notes, neighb
 from spark_rec.models.neighbors.measures import Axis, Measure
 from spark_rec.models.neighbors.settings import KnnSettings
 from spark_rec.models.neighbors.voting import Verdicts, Voting
-from spark_rec.models.recency import faded
+from spark_rec.models.recency import ageless, faded
 from spark_rec.models.trained import Trained, train
 from spark_rec.ranges import Between
 from spark_rec.recommend.dense import popularity
@@ -50,7 +50,7 @@ class _Knn(KnnSettings):
     def train(self, data: Dataset, seed: int) -> Parameters:
         users, items = Axis(data.history), Axis(transpose(data.history))
         if self._has_baseline:
-            baseline = train(Baseline(reg=self.reg), data, seed)
+            baseline = train(Baseline(reg=self.reg), ageless(data), seed)
             users = replace(users, bias=column_of(baseline.users, "bias"))
             items = replace(items, bias=column_of(baseline.items, "bias"))
         learned = {
@@ -130,7 +130,9 @@ class _Knn(KnnSettings):
 
     def _term(self, role: Role, trained: Trained) -> Term:
         if role == "item":
-            likes = each(_own_likes, from_columns(trained.users, "items", "values"), trained.users, trained.feedback)
+            likes = each(
+                _own_likes, from_columns(trained.users, "items", "values"), trained.users, trained.feedback
+            )
             return Term(role, likes, from_columns(trained.items, "neighbors", "weights"))
         likes = transpose(each(_strengths, from_columns(trained.items, "users", "values"), trained.feedback))
         return Term(role, from_columns(trained.users, "neighbors", "weights"), likes)

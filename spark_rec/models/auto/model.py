@@ -1,0 +1,161 @@
+"""The model that chooses and blends the others. With w a member's weight and s its score, it ranks by
+
+    sum over the members that learn likes of w s / (the spread of s over users' best items)
+
+and predicts the weighted mean of the members that learn ratings.
+
+Caruana et al., "Ensemble Selection from Libraries of Models", ICML 2004.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal, Self, cast
+
+import numpy as np
+import pyarrow as pa
+from pydantic import Field, PrivateAttr
+
+from spark_rec.engine.blocks import Block
+from spark_rec.engine.dataflow import Blocked, added, each
+from spark_rec.engine.splits import mark_users
+from spark_rec.engine.tables import ids_of
+from spark_rec.errors import ConfigError
+from spark_rec.models.auto.families import Target
+from spark_rec.models.auto.members import Layout, Member, packed, train_member, unpacked
+from spark_rec.models.auto.search import Choice, choose
+from spark_rec.models.auto.weighing import DEPTH, spread_of, spread_sums
+from spark_rec.models.base import Learned, Parameters
+from spark_rec.models.dataset import Dataset
+from spark_rec.models.target import Targeted
+from spark_rec.models.trained import Trained
+from spark_rec.recommend.blend import Blend, Part, weighted_scores
+from spark_rec.recommend.scorer import Scorer, Scores
+
+_USUAL_WIDTH = 128
+_SPREAD_USERS = 2000  # about how many users' lists a member's spread is measured on
+
+
+class Auto(Targeted):
+    """Tries the models that suit the data, tunes them lightly, and blends the best."""
+
+    name = "auto"
+    uses = frozenset({"links", "context", "features"})
+
+    target: Literal["likes", "ratings"] | None = None
+    """With `likes`, the model only ranks. Default: what the command needs, and for `train`, ratings too if
+    the input has them."""
+    effort: float = Field(1.0, ge=0, le=100)
+    """Scales the work that the search may spend. With 0, a sound default is taken without one."""
+    members: list[Member] | None = Field(None, min_length=1)
+    """The models to blend, each a table of `name`, `weight` and `settings`. Default: found by the search."""
+
+    _for_lists: bool = PrivateAttr(True)
+
+    @property
+    def width(self) -> int:
+        return sum(member.model.width for member in self.members) if self.members else _USUAL_WIDTH
+
+    def aimed(self, lists: bool, ratings: bool) -> Self:
+        model = self._learning("ratings" if ratings else "likes").model_copy()
+        model._for_lists = lists or model.target == "likes"
+        return model
+
+    def needs_likes(self, feedback: str) -> bool:
+        return not self.members and super().needs_likes(feedback)
+
+    def continuing(self, earlier: Trained) -> Self:
+        """A warm start keeps the saved choice, which spares the search."""
+        if not isinstance(earlier.model, Auto):
+            raise ConfigError(
+                f"model.name is auto, but the model in model.warm_start has {earlier.model.name}. "
+                "Make them agree, or train without model.warm_start."
+            )
+        serves = self.target != "ratings" or earlier.model.target == "ratings"
+        return self.or_else(members=earlier.model.members) if serves else self
+
+    def with_defaults(self, data: Dataset) -> Self:
+        return self._learning("ratings" if data.feedback.kind == "ratings" else "likes")
+
+    def _learning(self, default: Target) -> Self:
+        """With the target settled. Given members decide it, once those that have the choice have taken it."""
+        if not self.members:
+            return self.or_else(target=default)
+        members = [member.learning(self.target or default) for member in self.members]
+        rates = any(member.model.learns == "ratings" for member in members)
+        return self.model_copy(update={"members": members, "target": "ratings" if rates else "likes"})
+
+    def train(self, data: Dataset, seed: int) -> Parameters:
+        choices = [] if self.members else self._choices(data.plain or data, seed)
+        members = self.members or [member for choice in choices for member in choice.members]
+        trained = [train_member(member.model, data, seed) for member in members]
+        weights = [member.weight for member in members]
+        learned = packed(trained, _factors(trained, weights, data, seed), data)
+        settled = [Member.of(own.model, weight) for own, weight in zip(trained, weights, strict=True)]
+        return replace(
+            learned,
+            shared=learned.shared | {"notes": {"auto": [choice.notes for choice in choices]}},
+            model=type(self)(target=self.target, effort=self.effort, members=settled),
+        )
+
+    def _choices(self, data: Dataset, seed: int) -> list[Choice]:
+        """A model that is trained to predict may be saved and asked for lists, so it always has some."""
+        lists = [choose(data, "likes", self.effort * self._for_lists, seed)] if data.shape.likes else []
+        return lists + ([choose(data, "ratings", self.effort, seed)] if self.target == "ratings" else [])
+
+    def fold_in(self, history: Blocked[Block], trained: Trained) -> Learned:
+        return {
+            layout.users[name]: column
+            for layout, member in self._members(trained)
+            for name, column in member.model.fold_in(history, member).items()
+        }
+
+    def fold_in_items(self, features: Blocked[Block], trained: Trained) -> Learned:
+        return {
+            layout.items[name]: column
+            for layout, member in self._members(trained)
+            if "features" in member.model.uses
+            for name, column in member.model.fold_in_items(features, member).items()
+        }
+
+    def scorer(self, trained: Trained) -> Scorer:
+        """With no member that learns likes, lists are those of the heaviest one."""
+        ranking = self._members(trained, "likes")
+        if len(ranking) > 1:
+            return Blend([cast(Part, (layout.factor, own.model.scorer(own))) for layout, own in ranking])
+        _, member = max(ranking or self._members(trained), key=lambda pair: pair[0].factor)
+        return member.model.scorer(member)
+
+    def scores(
+        self,
+        trained: Trained,
+        users: Blocked[pa.Array],
+        items: Blocked[pa.Array],
+        contexts: Blocked[pa.Array] | None,
+    ) -> Blocked[Scores]:
+        members = self._members(trained, self.target)
+        scores = [member.predictor().scores(users, items, contexts) for _, member in members]
+        return weighted_scores([layout.factor for layout, _ in members], scores)
+
+    def _members(self, trained: Trained, learns: str | None = None) -> list[tuple[Layout, Trained]]:
+        assert self.members
+        return [pair for pair in unpacked(self.members, trained) if learns in (None, pair[1].model.learns)]
+
+
+def _factors(members: Sequence[Trained], weights: Sequence[float], data: Dataset, seed: int) -> list[float]:
+    """What each member's scores are multiplied by. A blend's lists are on the scale of its first member."""
+    kinds = [member.model.learns for member in members]
+    totals = {kind: sum(w for w, own in zip(weights, kinds, strict=True) if own == kind) for kind in kinds}
+    factors = [weight / totals[kind] for weight, kind in zip(weights, kinds, strict=True)]
+    ranking = [place for place, kind in enumerate(kinds) if kind == "likes"]
+    if len(ranking) > 1:
+        share = _SPREAD_USERS / data.shape.users
+        seen = each(lambda block: block.where(mark_users(block, share, seed)).trimmed(), data.history)
+        sums = [_spread_sums(members[place], seen) for place in ranking]
+        spreads = [spread_of(added(parts)) for parts in data.engine.collect(*sums)]
+        for place, spread in zip(ranking, spreads, strict=True):
+            factors[place] *= spreads[0] / spread
+    return factors
+
+
+def _spread_sums(member: Trained, seen: Blocked[Block]) -> Blocked[np.ndarray]:
+    return each(spread_sums, member.model.scorer(member).rank(seen, ids_of(member.items), DEPTH))
