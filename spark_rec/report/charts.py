@@ -62,7 +62,7 @@ class Plot:
     def labels(self) -> list[tuple[Series, float, float]]:
         """A place for the name of each series of one point, moved where two would overlap."""
         placed: list[tuple[Series, float, float]] = []
-        for series in self.series:
+        for series in sorted(self.series, key=lambda series: -series.points[0].y):
             x, y = self.x.at(series.points[0].x), 100 - self.y.at(series.points[0].y)
             near = [taken for _, other, taken in placed if abs(other - x) < _LABEL_WIDTH]
             free = [at for at in range(101) if all(abs(at - taken) >= _LABEL_HEIGHT for taken in near)]

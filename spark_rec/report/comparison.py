@@ -8,7 +8,7 @@ from spark_rec.recommend.metrics import RANKING, Metric
 from spark_rec.report.charts import Axis, Bar, Plot, Point, Series
 
 _ACCURACY = ("ndcg", "recall", "rmse", "auc", *RANKING, "mae")  # in the order in which they head the page
-_CHARTED = 3
+_CHARTED, _LEADERS = 3, 3
 
 
 @dataclass(frozen=True)
@@ -21,19 +21,26 @@ class Comparison:
 
     @property
     def metrics(self) -> list[str]:
-        """All that were measured, accuracy first."""
+        """All that were measured, those of lists first."""
         names = dict.fromkeys(name for each in self.evaluation.results.values() for name in each.estimates)
-        return sorted(filter(self.estimates, names), key=_precedence)
+        return sorted(filter(self.estimates, names), key=lambda name: Metric.parse(name).of_ratings)
 
     @property
     def charted(self) -> list[str]:
-        return self.metrics[:_CHARTED]
+        return sorted(self.metrics, key=_precedence)[:_CHARTED]
+
+    @property
+    def leaders(self) -> list[str]:
+        """The models whose sample lists are shown: the best few."""
+        ranked = [label for metric in self.headlines for label in self.estimates(metric)]
+        samples = self.evaluation.samples
+        return [label for label in dict.fromkeys([*ranked, *samples]) if label in samples][:_LEADERS]
 
     @property
     def headlines(self) -> list[str]:
         """The leading metric of lists and that of ratings, where there is one."""
         kinds: dict[bool, str] = {}
-        for metric in map(Metric.parse, self.metrics):
+        for metric in map(Metric.parse, sorted(self.metrics, key=_precedence)):
             if metric.name in _ACCURACY:
                 kinds.setdefault(metric.of_ratings, str(metric))
         return list(kinds.values())
@@ -105,8 +112,9 @@ class Comparison:
                 if size in values
             ]
             series.append(Series(label, self.colors[label], points))
-        if not (heights := [point.y for each in series for point in each.points]):
+        if all(len(each.points) < 2 for each in series):
             return None
+        heights = [point.y for each in series for point in each.points]
         floor = [] if Metric.parse(metric).of_ratings else [0]
         x = Axis.across("items in the user's history", self.sizes)
         return Plot(x, Axis.over(metric, heights + floor), series)

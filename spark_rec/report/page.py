@@ -21,19 +21,19 @@ MARK = '<!doctype html><meta name="generator" content="spark-rec">'
 """How every report starts, which tells one from a user's own file."""
 
 _LONGEST_TEXT = 120
-_GRAY = 7  # among the style sheet's colors
 _TABLES = ("recommendations", "predictions", "audiences", "similar_items", "similar_users")
 
 
 def evaluation_page(evaluation: Evaluation, settings: Mapping[str, Any], seconds: Mapping[str, float]) -> str:
+    comparison = Comparison(evaluation)
     return _render(
         "evaluation.html",
         {label: vars(result) for label, result in evaluation.results.items()},
-        evaluation.samples,
+        {label: evaluation.samples[label] for label in comparison.leaders},
         {"input.path": evaluation.input, "evaluate.test": evaluation.test_input},
         seconds,
         evaluation=evaluation,
-        comparison=Comparison(evaluation),
+        comparison=comparison,
         shape=evaluation.shape,
         settings=settings,
     )
@@ -72,7 +72,7 @@ def _render(
         glimpses=glimpses,
         glimpse=glimpse,
         tables={key: summary for key, summary in {**tables, **glimpse.extras}.items() if summary},
-        stages=[charts.Bar(name, _GRAY, took) for name, took in seconds.items() if name != "Total"],
+        stages=[charts.Bar(name, 0, took) for name, took in seconds.items() if name != "Total"],
         total=seconds.get("Total"),
         now=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
         version=spark_rec.__version__,

@@ -23,6 +23,7 @@ from spark_rec.models.dataset import only_likes
 from spark_rec.models.fitted import Fitted
 from spark_rec.models.measure import liked_pairs
 from spark_rec.models.trained import Trained
+from spark_rec.progress import stage
 from spark_rec.recommend.lists import Lists, pairs_of
 from spark_rec.recommend.output import Output
 from spark_rec.recommend.ranked import Ranked
@@ -54,13 +55,14 @@ class Sampler:
     def of_run(self, fitted: Fitted, answers: Mapping[str, Output]) -> Glimpse:
         """A run shows the lists that it publishes, or those of the model that is all it publishes."""
         trained, seen, users = fitted.trained, fitted.history, None
-        if self.count and seen is not None:
-            if "recommendations" in answers:
-                lists = answers["recommendations"].parts
-                users = self._users(trained, seen, each(attrgetter("ranked.ids"), lists), lists, None)
-            elif not answers:
-                users = self._users(trained, seen, ids_of(seen), None, None)
-        return _glimpse(trained, seen, users)
+        with stage("Sampling for the report"):
+            if self.count and seen is not None:
+                if "recommendations" in answers:
+                    lists = answers["recommendations"].parts
+                    users = self._users(trained, seen, each(attrgetter("ranked.ids"), lists), lists, None)
+                elif not answers:
+                    users = self._users(trained, seen, ids_of(seen), None, None)
+            return _glimpse(trained, seen, users)
 
     def _users(
         self,

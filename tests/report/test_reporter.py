@@ -72,7 +72,13 @@ def test_a_run_publishes_its_report_beside_the_table(spark, tmp_path, mode):
     settings = [
         *(f"input.path={tmp_path}/ratings.csv", f"input.items={tmp_path}/films.csv"),
         *(f"output.path={tmp_path}/out", f"report.path={tmp_path}/copy.html"),
-        *("model.name=ials", "model.iterations=2", "report.sample_users=60", f"engine.mode={mode}"),
+        *(
+            "model.name=ials",
+            "model.iterations=2",
+            "report.sample_users=60",
+            f"engine.mode={mode}",
+            "engine.blocks=2",
+        ),
     ]
     pipeline.recommend(spark, load_job(None, settings))
 
@@ -83,5 +89,5 @@ def test_a_run_publishes_its_report_beside_the_table(spark, tmp_path, mode):
     assert json.loads((folder / "_manifest.json").read_text())["run_id"] in text
     assert "input.pathno item1" in text
     assert all(f"Film {item}. because of Film" in text for item in table["item"])
-    counted = duckdb.sql(f"SELECT count(*) FROM '{folder}/*.parquet'").fetchone()[0]
+    counted = duckdb.sql(f"SELECT count(*) FROM '{folder}/*.parquet'").fetchall()[0][0]
     assert spark.read.parquet(str(folder)).count() == counted == len(table) == 600
