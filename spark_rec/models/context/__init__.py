@@ -1,3 +1,3 @@
 """Models of ratings in their context."""
 
-MODELS: dict[str, str] = {}
+MODELS = {"tucker": "tucker.Tucker"}

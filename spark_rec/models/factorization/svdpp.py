@@ -89,10 +89,17 @@ class Implicit(Terms):
         return users
 
     def after(self, users: Blocked[np.ndarray], rates: Rates, seed: int, epoch: int) -> None:
+        self.approach(users, self.ridges, rates.users, seed, epoch)
+
+    def approach(
+        self, targets: Blocked[np.ndarray], ridges: Blocked[np.ndarray], rate: float, *salts: int
+    ) -> Blocked[Moved]:
+        """Ends the epoch with a step of the sums toward `targets`. Returns each block's own copy of y."""
         vectors = self.rated, self.raters, self.model.implicit_shrinkage
-        moved = each(implicit_step, self.history, users, self.ridges, *vectors, rates.users, seed, epoch)
+        moved = each(implicit_step, self.history, targets, ridges, *vectors, rate, *salts)
         self.rows = merge_back(self.route, self.rows, moved)
         self.rated = self.anchors = None
+        return moved
 
     def added_to(self, learned: Parameters) -> Parameters:
         return replace(learned, items=learned.items | {"implicit": self.for_saving(self.rows)})

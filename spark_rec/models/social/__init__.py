@@ -1,3 +1,3 @@
 """Models that also learn from the links between users."""
 
-MODELS: dict[str, str] = {}
+MODELS = {"sorec": "sorec.SoRec", "social-mf": "social_mf.SocialMF", "trust-svd": "trust_svd.TrustSVD"}

@@ -1,6 +1,7 @@
 """What all the rating factorizations promise."""
 
-from functools import cache
+from functools import cache, partial
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -92,26 +93,29 @@ def test_folding_in_a_known_history_gives_that_user(exact):
     np.testing.assert_allclose(predictions(fitted, ratings=RATINGS), predictions(fitted), atol=1e-3)
 
 
+def exchanges_per_epoch(kind, blocks, rows=RATINGS, **extras):
+    def count(iterations):
+        with patch.object(ThreadEngine, "exchange", autospec=True, side_effect=ThreadEngine.exchange) as spy:
+            Local(kind(iterations=iterations), rows, blocks=blocks, **extras)
+        return spy.call_count
+
+    return count(2) - count(1)
+
+
 @pytest.mark.parametrize("label", ["sgd", "svdpp", "gibbs"])
-def test_rounds_per_epoch_do_not_grow_with_the_blocks(label, monkeypatch):
-    exchanges, exchange = [], ThreadEngine.exchange
-    monkeypatch.setattr(ThreadEngine, "exchange", lambda *args: exchanges.append(1) or exchange(*args))
-
-    def count(blocks, iterations):
-        exchanges.clear()
-        Local(model(label, iterations=iterations), RATINGS, blocks=blocks)
-        return len(exchanges)
-
-    assert 0 < count(5, 2) - count(5, 1) == count(16, 2) - count(16, 1) <= 10
+def test_rounds_per_epoch_do_not_grow_with_the_blocks(label):
+    kind = partial(model, label)
+    assert 0 < exchanges_per_epoch(kind, 5) == exchanges_per_epoch(kind, 16) <= 10
 
 
 # RMSE on the same splits of Surprise 1.1.5, whose tuned SVD kept the best test score of a grid, and myFM 0.4.
 SPLITS = ("movielens", "filmtrust", "ciao", "jester")
 MYFM, TUNED_SVD = np.array([0.8384, 0.7740, 0.9457, 3.9798]), np.array([0.8636, 0.7809, 0.9477, 3.9986])
+SURPRISE_SVD = (0.8802, 0.7966, 0.9618, 4.1556)
 CEILINGS = {
     "gibbs": 1.003 * MYFM,
     **dict.fromkeys(["als", "sgd", "bgd"], 1.01 * TUNED_SVD),
-    **dict.fromkeys(["pmf", "logistic", "svdpp", "svd"], (0.8802, 0.7966, 0.9618, 4.1556)),
+    **dict.fromkeys(["pmf", "logistic", "svdpp", "svd"], SURPRISE_SVD),
     # Surprise's NMF cannot take Jester's negative ratings, so its baseline stands in there.
     "nmf": (0.9282, 0.8480, 1.0855, 4.3605),
 }

@@ -1,0 +1,184 @@
+"""Tucker's training. Users and items take SGD steps, and what all blocks share takes one step an epoch.
+
+The core and the contexts' vectors hold still during a pass, while their gradients add up over all ratings.
+So they need no merging, and do not depend on the number of blocks.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from operator import attrgetter, truediv
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from spark_rec.engine.blocks import Block
+from spark_rec.engine.dataflow import Blocked, all_sum, each
+from spark_rec.engine.merging import Moved
+from spark_rec.engine.routing import sum_by_id
+from spark_rec.engine.sgd_pass import Strata, Visit, sgd_pass
+from spark_rec.engine.tables import Table, attach, ids_of
+from spark_rec.kernels.hashing import random_rows
+from spark_rec.kernels.lanes import LANES
+from spark_rec.kernels.sparse import tally
+from spark_rec.kernels.tensor_sgd import train_situated
+from spark_rec.models.base import Parameters
+from spark_rec.models.context.values import Values
+from spark_rec.models.dataset import Dataset
+from spark_rec.models.factorization.stochastic import Descent, decay, moved_items, shuffled
+from spark_rec.models.factorization.units import Units
+from spark_rec.models.training import Epoch, Origin
+
+if TYPE_CHECKING:
+    from spark_rec.models.context.tucker import Tucker
+
+_START_DEVIATION = 0.1
+_MOMENTUM, _MEMORY = 0.5, 0.9
+_current = attrgetter("values")
+_VALUE_SHRINKAGE = 10.0  # protects rare values
+
+
+@dataclass(frozen=True)
+class Adam:
+    """Steps of about the learning rate, however many ratings a gradient sums (Kingma and Ba, 2015)."""
+
+    values: np.ndarray
+    mean: np.ndarray | float = 0.0
+    square: np.ndarray | float = 0.0
+    steps: int = 0
+
+    def stepped(self, downhill: np.ndarray, ridges: np.ndarray | float, rate: float) -> "Adam":
+        downhill, steps = downhill - ridges * self.values.astype(float), self.steps + 1
+        mean = _MOMENTUM * self.mean + (1 - _MOMENTUM) * downhill
+        square = _MEMORY * self.square + (1 - _MEMORY) * downhill**2
+        change = mean / (1 - _MOMENTUM**steps) / (np.sqrt(square / (1 - _MEMORY**steps)) + 1e-6)
+        return Adam((self.values + rate * change).astype(np.float32), mean, square, steps)
+
+
+@dataclass(frozen=True)
+class Slopes:
+    """What a pass adds up: the squared errors, and half their negative gradients."""
+
+    squares: float
+    vectors: np.ndarray
+    core: np.ndarray
+
+    def __add__(self, other: "Slopes") -> "Slopes":
+        return Slopes(self.squares + other.squares, self.vectors + other.vectors, self.core + other.core)
+
+
+@dataclass(frozen=True)
+class TensorStep:
+    rank: int
+    rate: float
+
+    def __call__(
+        self,
+        visit: Visit,
+        users: np.ndarray,
+        ratings: np.ndarray,
+        contexts: np.ndarray,
+        vectors: np.ndarray,
+        core: np.ndarray,
+    ) -> tuple[np.ndarray, Moved, Slopes]:
+        """The visit's matrix comes from `numbered`. `contexts` are rows of `vectors`."""
+        matrix, users, used = visit.matrix, users.copy(), self.rank + 1
+        entries = matrix.indptr, matrix.indices, matrix.data.view(np.int32), ratings, contexts
+        wide = np.pad(core, ((0, 0), (0, -used % LANES), (0, -used % LANES)))
+        squares, for_vectors, for_core = train_situated(
+            *entries,
+            shuffled(len(users), visit.seed),
+            users,
+            visit.items,
+            vectors,
+            wide,
+            self.rank,
+            self.rate,
+        )
+        slopes = Slopes(squares, for_vectors, for_core[:, :used, :used])
+        return users, moved_items(visit, users, self.rate), slopes
+
+
+def numbered(block: Block) -> Block:
+    """Strata carry one value for an entry, so it holds the bits of the entry's position in the block."""
+    places = np.arange(len(block.matrix.indices), dtype=np.int32).view(np.float32)
+    return Block(block.ids, block.column_ids, replace(block.matrix, values=places))
+
+
+def descend(model: "Tucker", data: Dataset, seed: int, origin: Origin) -> Iterator[Epoch]:
+    situated, units = data.extras.situated, Units(data.shape.mean, data.shape.spread)
+    assert situated is not None
+    descent, start = Descent(model.width, model.penalty, units), units.start(origin, model.width, seed)
+    users, items = map(descent.widened, start, _sizes(situated, data.items))
+    values = Values.of(situated, data.extras.context)
+    vectors, core = _start(model, values, seed, origin)
+    ratings = each(lambda block: block.matrix.data, units.ratings(situated))
+    ridges = each(
+        lambda table: model.context_reg * table["interactions"][:, None] + _VALUE_SHRINKAGE, values.table
+    )
+    del start
+    strata = Strata.of(each(numbered, situated), ids_of(data.items))
+
+    def learned() -> Parameters:
+        [slices, *_] = each(
+            lambda state, block: state.values[: None if block == 0 else 0], core, data.engine.index()
+        ).collect()
+        of_vectors, of_core = _scales(model, units.spread)
+        factors = each(np.multiply, values.centered(each(_current, vectors)), of_vectors)
+        contexts = attach(each(Table.select, values.table, "interactions"), {"factors": factors})
+        rows = descent.parameters(users, items)
+        return replace(
+            rows, shared=rows.shared | {"core": (slices * of_core).tolist()}, tables={"contexts": contexts}
+        )
+
+    for epoch in range(model.iterations):
+        rate = model.learning_rate * decay(epoch, model.iterations)
+        shared = values.contexts, values.summed(each(_current, vectors)), each(_current, core)
+        users, items, slopes = sgd_pass(
+            strata, TensorStep(model.width, rate), users, items, seed, epoch, ratings, *shared
+        )
+        vectors = each(
+            Adam.stepped, vectors, values.slopes(each(attrgetter("vectors"), slopes)), ridges, rate
+        )
+        core = each(
+            Adam.stepped,
+            core,
+            all_sum(each(attrgetter("core"), slopes)),
+            model.context_reg * values.ratings,
+            rate,
+        )
+        loss = each(truediv, each(attrgetter("squares"), slopes), values.ratings)
+        del shared, slopes
+        yield Epoch(loss, learned)
+
+
+def _sizes(situated: Blocked[Block], items: Blocked[Table]) -> tuple[Blocked[Table], Blocked[Table]]:
+    """A pair counts once for each of its contexts."""
+
+    def by_item(block: Block) -> Table:
+        return Table(block.column_ids, {"interactions": tally(block.matrix.indices, block.matrix.width)})
+
+    return (
+        each(lambda block: Table(block.ids, {"interactions": block.matrix.sizes}), situated),
+        each(Table.lookup, sum_by_id(each(by_item, situated)), ids_of(items)),
+    )
+
+
+def _start(model: "Tucker", values: Values, seed: int, origin: Origin) -> tuple[Blocked[Adam], Blocked[Adam]]:
+    """The values start at zero, so that the model starts as `biased-mf`, and the core at random."""
+    size, slices = model.width + 1, model.context_rank or 0
+    if earlier := origin.earlier:
+        of_vectors, of_core = _scales(model, origin.data.shape.spread)
+        saved = each(Table.lookup, earlier.tables["contexts"], ids_of(values.table))
+        vectors = each(lambda table: table["factors"] / of_vectors, saved)
+        core = np.array(earlier.shared["core"], np.float32).reshape(slices, size, size) / of_core
+    else:
+        vectors = each(lambda table: np.zeros((len(table), slices or size), np.float32), values.table)
+        keys = np.arange(slices * size, dtype=np.uint64)
+        core = random_rows(keys, size, _START_DEVIATION, seed, 2).reshape(slices, size, size)
+    return each(Adam, vectors), each(lambda _: Adam(core), vectors)
+
+
+def _scales(model: "Tucker", spread: float) -> tuple[np.ndarray, np.ndarray]:
+    """What takes the values' vectors, and the core, from training's units to the ratings' own."""
+    constant = np.array([1] * model.width + [spread**0.5], np.float32)
+    return np.ones(1, np.float32) if model.context_rank else constant**2, np.outer(constant, constant)

@@ -1,0 +1,60 @@
+"""The context's share of a prediction, for rows in any number."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.features import context_features
+from spark_rec.engine.routing import lookup
+from spark_rec.engine.tables import Table
+from spark_rec.kernels.products import times
+
+
+@dataclass(frozen=True)
+class Situations:
+    """Some contexts, as vectors."""
+
+    vectors: np.ndarray
+    """One for each distinct context."""
+    rows: np.ndarray
+    """The vector of each of the contexts."""
+
+    @classmethod
+    def of(
+        cls, contexts: Blocked[pa.Array], names: Sequence[str], learned: Blocked[Table]
+    ) -> Blocked["Situations"]:
+        """A context's vector is the sum of the `learned` factors of its values. A new value adds nothing."""
+
+        def summed(features: tuple, known: Table) -> Situations:
+            return cls(times(features[0].against(known.ids), known["factors"]), features[1])
+
+        features = each(context_features, contexts, names)
+        return each(summed, features, lookup(each(lambda pair: pair[0].column_ids, features), learned))
+
+    def __getitem__(self, at: slice | np.ndarray) -> np.ndarray:
+        return self.vectors[self.rows[at]]
+
+
+def through(factors: np.ndarray, z: np.ndarray, core: np.ndarray) -> np.ndarray:
+    """What each row's context adds to its factors and, in a last column, to its bias.
+
+    The rows are users for a `core` indexed [context, user, item]. One with no slices is diagonal.
+    """
+    extended = np.pad(factors, ((0, 0), (0, 1)), constant_values=1)
+    if not len(core):
+        return extended * z
+    added = np.zeros_like(extended)
+    for weights, matrix in zip(z.T, core, strict=True):
+        added += weights[:, None] * (extended @ matrix)
+    return added
+
+
+def situated(table: Table, z: np.ndarray, core: np.ndarray) -> Table:
+    """The `factors` and the `bias` that each row has in its context."""
+    added = through(table["factors"], z, core)
+    return table.with_columns(
+        {"factors": table["factors"] + added[:, :-1], "bias": table["bias"] + added[:, -1]}
+    )

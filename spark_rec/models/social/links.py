@@ -1,0 +1,53 @@
+"""Links as the models weigh them."""
+
+import numpy as np
+
+from spark_rec.engine.blocks import Block
+from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.routing import lookup, sum_by_id
+from spark_rec.engine.tables import Table, ids_of
+from spark_rec.kernels.products import times
+from spark_rec.kernels.sparse import tally
+
+
+def raters(users: Table) -> Table:
+    return users.where(users["interactions"] > 0)
+
+
+def of_raters(links: Block, history: Block) -> Block:
+    """The links of the users who have ratings."""
+    kept = links.where(np.repeat(history.matrix.sizes > 0, links.matrix.sizes))
+    return kept.trimmed().rows(links.ids)
+
+
+def to_known(links: Blocked[Block], users: Blocked[Table]) -> tuple[Blocked[Block], Blocked[Table]]:
+    """The links to those of `users`, and the row of `users` for each of their columns. Two rounds."""
+    friends = lookup(each(lambda block: block.column_ids, links), users)
+    return each(Block.columns, links, ids_of(friends)), friends
+
+
+def strengths(links: Block) -> Block:
+    """Weights of at most 1: those of a user with a larger one count as shares of it."""
+    matrix, largest = links.matrix, np.ones(len(links.ids), np.float32)
+    np.maximum.at(largest, matrix.entry_rows(), matrix.data)
+    return links.with_values(matrix.data / np.repeat(largest, matrix.sizes))
+
+
+def normalized(links: Block) -> Block:
+    """Each user's weights add up to 1."""
+    matrix = links.matrix
+    return links.with_values(matrix.data / np.repeat(matrix.row_sums(matrix.data), matrix.sizes))
+
+
+def friend_means(links: Block, rows: np.ndarray) -> np.ndarray:
+    """The weighted mean of each user's friends' `rows`, or zeros."""
+    return times(normalized(links).matrix, rows)
+
+
+def count_followers(links: Blocked[Block], users: Blocked[Table]) -> Blocked[np.ndarray]:
+    """How many links lead to each of `users`."""
+
+    def count(block: Block) -> Table:
+        return Table(block.column_ids, {"links": tally(block.matrix.indices, block.matrix.width)})
+
+    return each(lambda found, table: found.lookup(table.ids)["links"], sum_by_id(each(count, links)), users)

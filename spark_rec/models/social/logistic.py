@@ -1,0 +1,41 @@
+"""Logistic PMF with a term for the links, which is what SoRec and SocialMF are."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from pydantic import Field
+
+from spark_rec.engine.blocks import Block
+from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.tables import Table, attach, column_of
+from spark_rec.models.base import Parameters
+from spark_rec.models.dataset import Dataset
+from spark_rec.models.factorization.centering import with_typical
+from spark_rec.models.factorization.probabilistic import Probabilistic
+from spark_rec.models.factorization.stochastic import Terms
+from spark_rec.models.social.base import Social
+from spark_rec.models.social.links import raters
+from spark_rec.models.training import Epoch, Origin
+
+
+class LogisticSocial(Social, Probabilistic):
+    iterations: int = Field(20, ge=1)
+    """Passes over the ratings and the links."""
+
+    @abstractmethod
+    def terms(self, data: Dataset, links: Blocked[Block], seed: int, origin: Origin) -> Terms: ...
+
+    def linked_epochs(
+        self, data: Dataset, links: Blocked[Block], seed: int, origin: Origin
+    ) -> Iterator[Epoch]:
+        for epoch in self.logistic_epochs(data, seed, origin, self.terms(data, links, seed, origin)):
+            yield Epoch(epoch.loss, partial(_typical, epoch, data.users)) if self.center == "none" else epoch
+
+
+def _typical(epoch: Epoch, counts: Blocked[Table]) -> Parameters:
+    """The mean vector is that of the users who have ratings."""
+    learned = epoch.learned()
+    factors = column_of(each(raters, attach(counts, learned.users)), "factors")
+    return replace(with_typical(replace(learned, users={"factors": factors})), users=learned.users)

@@ -1,0 +1,163 @@
+"""TrustSVD: SVD++ in which the friends that a user chose also tell their taste.
+
+    g_u = p_u + (sum of y_j over the rated j) / sqrt(n_u) + (sum of w_v over the friends v) / sqrt(out(u))
+
+To the objective of `svdpp`, add
+
+    link_weight x sum over links of (t_uv - p_u . w_v)^2  +  friend_shrinkage |W|^2
+
+As there, SGD runs on g in place of p. In each epoch, a user's penalty and links give way to one stiffer
+penalty around another center, which has the same gradient in p and lies above them. So the links reach g, y
+and w by the steps that those take anyway, and cannot make them overshoot.
+
+Guo, Zhang and Yorke-Smith, "TrustSVD: Collaborative Filtering with Both the Explicit and Implicit Influence
+of User Trust and of Item Ratings", AAAI 2015.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from operator import add, attrgetter
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from spark_rec.engine.blocks import Block
+from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.merging import Moved, merge_back
+from spark_rec.engine.routing import fetch
+from spark_rec.engine.tables import Table
+from spark_rec.kernels.lanes import padded
+from spark_rec.kernels.moments import Design
+from spark_rec.kernels.products import row_products
+from spark_rec.kernels.rating_sgd import BIAS, PENALTY, Rates
+from spark_rec.kernels.sparse import Csr, recode, tally
+from spark_rec.models.base import Learned, Parameters
+from spark_rec.models.dataset import Dataset
+from spark_rec.models.factorization.svdpp import (
+    Implicit,
+    SVDpp,
+    column_route,
+    implicit_step,
+    implicit_sums,
+    saved_vectors,
+)
+from spark_rec.models.social.base import Social
+from spark_rec.models.social.links import count_followers, strengths, to_known
+from spark_rec.models.trained import Trained
+from spark_rec.models.training import Epoch, Origin
+from spark_rec.ranges import Around
+
+
+class TrustSVD(Social, SVDpp):
+    """SVD++ that also learns from whom a user links to."""
+
+    name = "trust-svd"
+
+    iterations: int = Field(30, ge=1)
+    """Passes over the ratings and the links. The step size falls to zero over them."""
+    link_weight: Annotated[float, Around(10)] = Field(0.5, ge=0)
+    """What a link's squared error counts for, beside a rating's."""
+    friend_shrinkage: Annotated[float, Around(10)] = Field(150.0, ge=0)
+    """The penalty on the vector that each user has as a friend."""
+
+    def linked_epochs(
+        self, data: Dataset, links: Blocked[Block], seed: int, origin: Origin
+    ) -> Iterator[Epoch]:
+        return self.descend(data, seed, origin, Trust(self, data, links, origin))
+
+    def linked_fold_in(self, history: Blocked[Block], links: Blocked[Block], trained: Trained) -> Learned:
+        """The links' term only moves the center of the penalty, as in a first epoch from p = 0."""
+        spread = trained.shape.spread
+
+        def offsets(own: Block, linked: Block, friends: Table) -> np.ndarray:
+            vectors, ridges = saved_vectors("trusted", spread, friends), self.penalty.ridges(own.matrix.sizes)
+            start = np.zeros((len(own.ids), self.width), np.float32)
+            bound = Bound.of(strengths(linked), start, vectors, ridges[:, 0], self.link_weight)
+            return implicit_sums(linked, vectors) + bound.centers
+
+        social = each(offsets, history, *to_known(links, each(Table.select, trained.users, "trusted")))
+        return self.anchored(history, trained, each(add, self.rated_sums(history, trained), social))
+
+
+class Bound(NamedTuple):
+    """The penalty ridge |p - center|^2 of each user."""
+
+    ridges: np.ndarray
+    centers: np.ndarray
+
+    @classmethod
+    def of(
+        cls, links: Block, own: np.ndarray, friends: np.ndarray, ridges: np.ndarray, weight: float
+    ) -> "Bound":
+        downhill, curvature = _link_slopes(links.matrix, own, friends, weight)
+        stiffer = ridges + curvature
+        return cls(stiffer, (downhill + curvature[:, None] * own) / np.maximum(stiffer, 1e-20)[:, None])
+
+    def imposed(self, users: np.ndarray, history: Block) -> np.ndarray:
+        users = users.copy()
+        users[:, PENALTY] = self.ridges / np.maximum(history.matrix.sizes, 1)
+        return users
+
+
+class Trust(Implicit):
+    """The vectors w beside the vectors y. They close the gap that the step on y leaves."""
+
+    def __init__(self, model: TrustSVD, data: Dataset, links: Blocked[Block], origin: Origin) -> None:
+        super().__init__(model, data, origin)
+        self.weight, self.shrinkage = model.link_weight, model.friend_shrinkage
+        self.links, self.link_route = each(strengths, links), column_route(links, data.users)
+        self.inward = each(lambda block: block.matrix.transposed(), self.links)
+        self.followers = fetch(self.link_route, count_followers(links, data.users))
+        fresh = each(lambda table: np.zeros((len(table), model.width), np.float32), data.users)
+        self.trusted = each(padded, origin.users(partial(saved_vectors, "trusted", self.spread), fresh))
+        self.pending: tuple[Blocked, ...] = ()
+
+    def before(self, users: Blocked[np.ndarray], rates: Rates, seed: int, epoch: int) -> Blocked[np.ndarray]:
+        super().before(users, rates, seed, epoch)
+        friends = fetch(self.link_route, self.trusted)
+        social = each(implicit_sums, self.links, friends)
+        own = each(_less, users, self.anchors, social)
+        bound = each(Bound.of, self.links, own, friends, self.ridges, self.weight)
+        offsets = each(add, social, each(attrgetter("centers"), bound))
+        self.pending = bound, offsets, each(_link_step, self.inward, friends, own, self.weight * rates.users)
+        self.anchors = each(add, self.anchors, offsets)
+        return each(Bound.imposed, bound, users, self.history)
+
+    def after(self, users: Blocked[np.ndarray], rates: Rates, seed: int, epoch: int) -> None:
+        (bound, offsets, linked), self.pending = self.pending, ()
+        ridges, step, rows = each(attrgetter("ridges"), bound), (rates.users, seed, epoch), attrgetter("rows")
+        rated = each(rows, self.approach(each(_less, users, offsets), ridges, *step))
+        targets = each(
+            _less, users, each(implicit_sums, self.history, rated), each(attrgetter("centers"), bound)
+        )
+        vectors = each(rows, linked), self.followers, self.shrinkage
+        summed = each(implicit_step, self.links, targets, ridges, *vectors, *step)
+        both = each(lambda first, then: Moved(then.rows, first.steps + then.steps), linked, summed)
+        self.trusted = merge_back(self.link_route, self.trusted, both)
+
+    def added_to(self, learned: Parameters) -> Parameters:
+        return replace(
+            super().added_to(learned), users=learned.users | {"trusted": self.for_saving(self.trusted)}
+        )
+
+
+def _link_slopes(
+    links: Csr, own: np.ndarray, other: np.ndarray, weight: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each row of `own`, the negative gradient of half the links' term, and a bound on its curvature."""
+    products = row_products(links, Design.of(other, False), own)
+    curvature = links.row_sums(recode(links.indices, np.einsum("ij,ij->i", other, other))).astype(np.float32)
+    return weight * (products.wanted - products.fitted), weight * curvature
+
+
+def _less(users: np.ndarray, *parts: np.ndarray) -> np.ndarray:
+    return users[:, :BIAS] - sum(parts)
+
+
+def _link_step(inward: Csr, friends: np.ndarray, own: np.ndarray, rate: float) -> Moved:
+    """A change of w also changes p the other way, by up to the root of the user's number of friends."""
+    downhill, curvature = _link_slopes(inward, friends, own, rate)
+    curvature += rate * inward.row_sums(np.sqrt(tally(inward.indices, inward.width))[inward.indices])
+    return Moved(friends + downhill / (1 + curvature[:, None]), curvature)
