@@ -1,12 +1,13 @@
-"""Files and catalog tables as DataFrames."""
+"""Files, catalog tables and database tables as DataFrames."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import SparkSession
 
 from spark_rec.data.failures import reading, root_cause
+from spark_rec.data.jdbc import read_jdbc
 from spark_rec.data.settings import InputSettings
 from spark_rec.data.table import Table
 from spark_rec.data.text import HEAD_BYTES, TextFiles
@@ -17,13 +18,13 @@ __all__ = ["Table", "read_table", "reading"]
 
 
 def read_table(spark: SparkSession, path: str, settings: InputSettings, key: str = "input.path") -> Table:
-    """The table at a file, folder, glob or URI, or `table:db.name`. `key` names it in messages."""
+    """The table at a file, folder, glob or URI, `table:db.name` or a JDBC URL. `key` names it in messages."""
+    if path.startswith("jdbc:"):
+        return Table.of(read_jdbc(spark, path, settings, key), key)
+    if settings.query and key == "input.path":
+        raise ConfigError("input.query needs a JDBC URL in input.path. Remove it, or read a view.")
     if path.startswith("table:"):
         return _catalog_table(spark, path.removeprefix("table:"), key)
-    if path.startswith("jdbc:"):
-        raise ConfigError(
-            f"{key} is a JDBC URL, which is not supported. Export the table, or use the Python API."
-        )
     if key != "input.path":
         settings = settings.model_copy(update={"header": None})
     try:
@@ -47,13 +48,36 @@ def _catalog_table(spark: SparkSession, name: str, key: str) -> Table:
         raise DataError(f"Cannot read {key}, table {name}: {cause}\nCheck its name and catalog.") from None
 
 
-def _heads(locations: Iterable[Location]) -> Iterator[tuple[Location, bytes]]:
+def _delta_table(spark: SparkSession, folder: Location, key: str) -> Table:
+    try:
+        return Table.of(spark.read.format("delta").load(str(folder)), key)
+    except (Py4JJavaError, PySparkException) as error:
+        raise DataError(
+            f"Cannot read {key}, a Delta table: {root_cause(error)}\nCheck that Spark has Delta Lake's "
+            "package, extension and catalog, which conf/delta.toml shows."
+        ) from None
+
+
+def _refuse_table_files(entry: Location, key: str) -> None:
+    """The files of a Delta or Iceberg table hold its deleted and replaced rows too."""
+    if entry.name == "_delta_log":
+        remedy = f"Name its folder alone: {entry.parent.shown}."
+    elif entry.name == "metadata" and entry.children("*.metadata.json"):
+        remedy = "Name it as table:catalog.db.name."
+    else:
+        return
+    raise DataError(f"{key} takes in the files of a Delta or Iceberg table, with its deleted rows. {remedy}")
+
+
+def _heads(locations: Sequence[Location], key: str) -> Iterator[tuple[Location, bytes]]:
     """The files with data that Spark would read, each with its head."""
+    for location in locations:
+        _refuse_table_files(location, key)
     for location in locations:
         if location.name.startswith(("_", ".")) and "=" not in location.name:
             continue
         if location.is_folder():
-            yield from _heads(location.children())
+            yield from _heads(location.children(), key)
         elif location.size() and (head := location.head(HEAD_BYTES)):
             yield location, head
 
@@ -61,16 +85,14 @@ def _heads(locations: Iterable[Location]) -> Iterator[tuple[Location, bytes]]:
 def _files(spark: SparkSession, path: str, settings: InputSettings, key: str) -> Table:
     location = Location(spark, path)
     if location.exists():
+        if location.children("_delta_log"):
+            return _delta_table(spark, location, key)
         pattern, found = location.for_reader, location.children() or [location]
     else:
         pattern, found = str(location), location.matches()
     if not found:
         raise DataError(f"{key} does not exist: {path}. Check the path and the step that writes it.")
-    if any(each.name == "_delta_log" for each in found):
-        raise DataError(
-            f"{key} is a Delta table, whose files hold deleted rows too. Name it as table:db.name."
-        )
-    file, head = next(_heads(found), (location, b""))
+    file, head = next(_heads(found, key), (location, b""))
     if not head:
         hidden = any(each.name.startswith(("_", ".")) for each in found)
         note = " Spark passes over names that start with _ or a period." * hidden
