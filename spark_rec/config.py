@@ -30,7 +30,8 @@ class ModelChoice(Settings):
     section = "model."
 
     name: str | None = None
-    """The model to train; `spark-rec models` lists them. Default: ials."""
+    """The model to train; `spark-rec models` lists them. Default: auto, or ials where a key such as
+    `model.rank` is set."""
     path: str | None = Field(None, min_length=1)
     """A saved model to use in place of training. The input then holds the whole history of each user."""
     warm_start: str | None = Field(None, min_length=1)

@@ -111,6 +111,14 @@ def _named_header(rows: list[Row], declared: set[str]) -> int | None:
     if max(counts) >= 2:
         return counts.index(max(counts))
     start = _first_full_row(rows)
+    if (
+        not counts[start]
+        and not all(rows[start])
+        and any(counts[start + 1 : start + 2])
+        and all(rows[start + 1])
+    ):
+        # Group names stand above some of the columns' own.
+        start += 1
     row = rows[start]
     if len(row) == 1:
         return start if counts[start] or row[0].lower() == "id" else None

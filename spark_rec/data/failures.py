@@ -11,6 +11,9 @@ from pyspark.sql import functions as F
 
 from spark_rec.errors import ConfigError, DataError
 
+LONGEST_FIELD = 1 << 20
+"""In characters. Past it, a quote that never closes is likelier than a real value."""
+
 _OPEN, _CLOSE = "<bad-input>", "</bad-input>"
 _BAD_PATTERN = re.compile(
     r"INVALID_DATETIME_PATTERN|DATETIME_PATTERN_RECOGNITION|DATETIME_WEEK_BASED_PATTERN"
@@ -58,6 +61,13 @@ def reading(key: str = "input.path") -> Iterator[None]:
             raise ConfigError(
                 "input.date_format is not a Spark datetime pattern. Write it like dd/MM/yyyy HH:mm:ss."
             ) from None
+        if "exceeds the maximum number of characters" in trace:
+            raise DataError(
+                f"A field of {key} is longer than {LONGEST_FIELD:,} characters. "
+                "Look for a quote that is never closed, or leave that column out of the export."
+            ) from None
+        if re.search(r"INVALID_PARAMETER_VALUE.CHARSET|UnsupportedCharsetException", trace):
+            raise ConfigError(f"Java does not know this input.encoding. Save {key} as UTF-8.") from None
         if not _UNREADABLE.search(trace) or "OutOfMemoryError" in trace:
             raise
         file = re.search(r"(?:reading file|footer for file:?) (\S+?)\.?\s", trace)

@@ -19,6 +19,7 @@ from spark_rec.data.table import Table, column
 
 _CODES = {"id", "code", "zip", "zipcode", "postcode", "category", "type", "class", "group", "genre", "brand"}
 _NUMBER = re.compile(r"[+-]?(\d[\d., \u00a0\u202f]*|\.\d+)([eE][+-]?\d+)?")
+_DATE = re.compile(r"(\d{1,4}([-/.])\w{1,3}\2\d{2,4}|(\d\d? \w{3,9}|\w{3,9} \d\d?,) \d{4})([ T]\d|$)")
 _MISSING = {"na", "n/a", "nan", "null", "none", "\\n", "-", "?"}
 _FEW_LEVELS = 24  # whole numbers with no more values than this are categories
 _FARTHEST = 3.0  # deviations from the mean, so that an outlier cannot swamp the other features
@@ -58,12 +59,22 @@ def is_numeric(table: Table, name: str, settings: InputSettings) -> bool:
     if not isinstance(kind, T.StringType):
         return isinstance(kind, T.NumericType | T.DateType | T.TimestampType | T.TimestampNTZType)
     head = [value for value in table.head.get(name, ()) if value.lower() not in _MISSING]
-    return sum(bool(_NUMBER.fullmatch(value)) for value in head) > 0.95 * len(head)
+    return (
+        _holds_dates(table, name)
+        or sum(bool(_NUMBER.fullmatch(value.strip(values.SIGNS + " "))) for value in head)
+        >= 0.8 * len(head)
+        > 0
+    )
 
 
 def numbers(table: Table, name: str, settings: InputSettings) -> Column:
-    is_time = isinstance(table.types[name], T.DateType | T.TimestampType | T.TimestampNTZType)
-    return (values.time if is_time else values.number)(table, name, settings).cast("double")
+    return (values.time if _holds_dates(table, name) else values.number)(table, name, settings).cast("double")
+
+
+def _holds_dates(table: Table, name: str) -> bool:
+    head = table.head.get(name, ())
+    is_typed = isinstance(table.types[name], T.DateType | T.TimestampType | T.TimestampNTZType)
+    return is_typed or 2 * sum(bool(_DATE.match(value)) for value in head) > len(head)
 
 
 def categories(table: Table, name: str) -> Column:

@@ -13,10 +13,19 @@ from typing import Any
 
 from pyspark.sql import Column, DataFrame, DataFrameReader
 from pyspark.sql import functions as F
-from pyspark.sql.types import BooleanType, DataType, DoubleType, LongType, StringType, StructField, StructType
+from pyspark.sql.types import (
+    ArrayType,
+    BooleanType,
+    DataType,
+    DoubleType,
+    LongType,
+    StringType,
+    StructField,
+    StructType,
+)
 
 from spark_rec.data.dialect import PADDING, Dialect, has_quoted_line_breaks, sniff
-from spark_rec.data.failures import refuse, wrong_encoding
+from spark_rec.data.failures import LONGEST_FIELD, refuse, wrong_encoding
 from spark_rec.data.names import fit
 from spark_rec.data.settings import InputSettings
 from spark_rec.data.table import CORRUPT, Table, column
@@ -31,16 +40,19 @@ _JSON_OBJECT = re.compile(r'^\s*\[?\s*\{\s*"[^"]+"\s*:', re.MULTILINE)
 _COMPARED = 12
 _MAX_COLUMNS = 1000
 _SMALL_FILE = 16 * 1024 * 1024
-# Python's names for the encodings that Spark 4 decodes. It refuses the rest of Java's.
-_SPARK_CHARSETS = {
-    "utf-8": "UTF-8",
-    "utf-8-sig": "UTF-8",
-    "ascii": "US-ASCII",
-    "iso8859-1": "ISO-8859-1",
-    "utf-16": "UTF-16",
-    "utf-16-le": "UTF-16LE",
-    "utf-16-be": "UTF-16BE",
-    "utf-32": "UTF-32",
+# Java knows an encoding by Python's name for it, except for these.
+_JAVA_NAMES = {
+    "utf-8-sig": "utf-8",
+    "utf-16-le": "utf-16le",
+    "utf-16-be": "utf-16be",
+    "utf-32-le": "utf-32le",
+    "utf-32-be": "utf-32be",
+    "mac-roman": "MacRoman",
+    "cp932": "ms932",
+    "cp949": "ms949",
+    "cp950": "ms950",
+    "cp874": "ms874",
+    "iso2022_jp": "iso2022jp",
 }
 
 
@@ -63,13 +75,14 @@ class TextFiles:
         return self._json_lines(text) if is_json else self._delimited(text)
 
     @property
-    def _charset(self) -> str | None:
-        return _SPARK_CHARSETS.get(codecs.lookup(self.settings.encoding).name)
+    def _charset(self) -> str:
+        name = codecs.lookup(self.settings.encoding).name
+        return _JAVA_NAMES.get(name, name)
 
     @property
     def _wide_charset(self) -> bool:
-        """Whether a line break is more than one byte, so that Hadoop cannot cut the file into lines."""
-        return "\n".encode(self._charset or "ascii") != b"\n"
+        """Whether a line break is not the one byte at which Hadoop cuts a file into lines."""
+        return "\n".encode(self.settings.encoding).removeprefix(codecs.BOM_UTF8) != b"\n"
 
     def _decoded_head(self) -> str:
         """The whole lines of the head."""
@@ -94,18 +107,10 @@ class TextFiles:
 
     def _load(self, source: str, types: dict[str, DataType], **options: Any) -> DataFrame:
         fields = [StructField(name, kind) for name, kind in {**types, CORRUPT: StringType()}.items()]
-        if self._charset != "UTF-8":
-            options["encoding"] = self._charset or "ISO-8859-1"
+        if self._charset != "utf-8":
+            options["encoding"] = self._charset
         reader = self.reader.options(mode="PERMISSIVE", columnNameOfCorruptRecord=CORRUPT, **options)
-        frame = reader.load(self.path, source, StructType(fields))
-        if self._charset:
-            return frame
-        # Latin-1 carries each byte through Spark unchanged, for Python to decode.
-        encoding = self.settings.encoding
-        decode = F.udf(lambda raw: raw and raw.encode("latin-1", "replace").decode(encoding, "replace"))
-        return frame.withColumns(
-            {f.name: decode(column(f.name)) for f in fields if f.dataType == StringType()}
-        )
+        return reader.load(self.path, source, StructType(fields))
 
     def _delimited(self, text: str) -> Table:
         dialect = sniff(text, self.settings)
@@ -133,6 +138,7 @@ class TextFiles:
             ignoreTrailingWhiteSpace=True,
             # A parser that skips columns does not notice a line with too many.
             columnPruning=False,
+            maxCharsPerColumn=LONGEST_FIELD,
             **(whole_file if multiline or self._wide_charset else {}),
         )
         head = {
@@ -195,6 +201,9 @@ class TextFiles:
         kinds = set(map(type, values))
         if kinds == {bool}:
             return BooleanType()
+        if kinds == {list} and not any(isinstance(each, dict | list) for found in values for each in found):
+            fractions = any(isinstance(each, float) for found in values for each in found)
+            return ArrayType(DoubleType() if fractions else StringType())
         if not kinds or kinds - {int, float} or any(abs(value) >= 2**63 for value in values):
             return StringType()
         # Ratings and times that are whole in the head may have fractions later.

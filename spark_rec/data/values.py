@@ -20,6 +20,8 @@ _THOUSANDS = r"^[+-]?[1-9]\d{{0,2}}([{}]\d{{3}})+$"
 _WHOLE = r"^(-?\d+)\.0+$"
 _SPACES = " \u00a0\u202f"
 _SPACED = re.compile(rf"\d{{1,3}}([{_SPACES}]\d{{3}})+([.,]\d*)?")
+SIGNS = "$€£¥%"
+_PRICED = re.compile(rf"-?[{SIGNS}] ?[\d.,-]+|-?[\d.,]+ ?[{SIGNS}]")
 _EPOCH = r"^[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?$"
 _NUMERIC_DATE = re.compile(r"(\d{1,2})([-/.])(\d{1,2})\2(\d{4}|\d{2})\b")
 _CLOCKS = ("[ H:mm[:ss]]", " h:mm[:ss] a")
@@ -47,6 +49,8 @@ def number(table: Table, name: str, settings: InputSettings) -> Column:
     head = table.head.get(name, [])
     if any(map(_SPACED.fullmatch, head)):
         cell = F.translate(cell, _SPACES, "")
+    if any(map(_PRICED.fullmatch, head)):
+        cell = F.trim(F.translate(cell, SIGNS, ""))
     if settings.decimal:
         group = "," if settings.decimal == "." else "."
         grouped = cell.rlike(rf"^[+-]?[1-9]\d{{0,2}}([{group}]\d{{3}})+([{settings.decimal}]\d*)?$")
@@ -59,6 +63,9 @@ def number(table: Table, name: str, settings: InputSettings) -> Column:
     )
     periods = _periods_may_group(head)
     marked = F.when(cell.rlike(_THOUSANDS.format(",." if periods else ",")), unclear)
+    # Where both marks occur, the last is the decimal one.
+    marked = marked.when(cell.rlike(r",\d{3}\."), F.translate(cell, ",", ""))
+    marked = marked.when(cell.rlike(r"\.\d{3},"), F.translate(cell, ",.", "."))
     marked = marked.otherwise(F.translate(cell, ",", "."))
     return (marked if periods else F.when(cell.contains(","), marked).otherwise(cell)).try_cast("float")
 

@@ -79,39 +79,37 @@ class ExtraTables:
         rated = ids_of(sum_by_id(each(lambda block: Table(block.column_ids), history)))
         if known:
             raters, rated = each(union, raters, known[0]), each(union, rated, known[1])
-        tallies, blocks = {}, {}
+        tallies = {}
         if self.links:
-            blocks["links"], tallies["links"] = _links(self.links.blocks(engine), raters)
-        for name, table, ids in (("users", self.users, raters), ("items", self.items, rated)):
+            links, tallies["input.links"] = _links(self.links.blocks(engine), raters)
+            extras = replace(extras, links=links)
+        for table, ids in ((self.users, raters), (self.items, rated)):
             if table:
-                blocks[name] = table.blocks(engine)
-                tallies[name] = each(_count_features, blocks[name], ids)
-        counts: dict[str, Any] = {}
-        for name, parts in zip(tallies, engine.collect(*tallies.values()), strict=True):
-            counts[f"input.{name}"] = found = {key: sum(part[key] for part in parts) for key in parts[0]}
-            if not found.pop("matches"):
-                raise unmatched(f"input.{name}", "item" if name == "items" else "user")
-            if name == "links" and self.links:
-                found["repeated_links"] = self.links.summary["rows_kept"] - found.pop("distinct")
-            log.info(
-                "input.%s: %s", name, ", ".join(f"{n:,} {k.replace('_', ' ')}" for k, n in found.items())
-            )
-        if self.links:
-            counts["input.links"]["skipped"] = self.links.summary["skipped"]
-        described = {table.role: table.features for table in (self.users, self.items) if table}
-        # A table of ids and titles only has nothing to learn from.
-        useful = {name: block for name, block in blocks.items() if described.get(name[:-1], True)}
-        titles = self.items.titles(engine) if self.items else None
-        return Extras(
-            useful.get("links"),
-            useful.get("users"),
-            useful.get("items"),
-            None,
-            self.context,
-            titles,
-            described,
-            counts,
+                rows = table.blocks(engine)
+                tallies[f"input.{table.role}s"] = each(_count_features, rows, ids)
+                # A table of ids and titles only has nothing to learn from.
+                learned: dict[str, Any] = {f"{table.role}s": rows} if table.features else {}
+                extras = replace(
+                    extras, **learned, described={**extras.described, table.role: table.features}
+                )
+        counts = dict(map(self._settled, tallies, engine.collect(*tallies.values())))
+        return replace(extras, titles=self.items and self.items.titles(engine), counts=counts)
+
+    def _settled(self, key: str, parts: list[Counter[str]]) -> tuple[str, dict[str, Any]]:
+        """A table's counts, added up, checked and logged."""
+        found = {name: sum(part[name] for part in parts) for name in parts[0]}
+        if not found.pop("matches"):
+            raise unmatched(key, "item" if key == "input.items" else "user")
+        table = getattr(self, key.removeprefix("input."))
+        if table is self.links:
+            found["repeated_links"] = table.summary["rows_kept"] - found.pop("distinct")
+            skipped = table.summary["skipped"]
+        else:
+            skipped = {"no usable id": {"rows": table.skipped, "samples": []}} if table.skipped else {}
+        log.info(
+            "%s: %s", key, ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in found.items())
         )
+        return key, found | {"skipped": skipped}
 
 
 def union(*parts: pa.Array) -> pa.Array:
@@ -145,7 +143,7 @@ def _count_links(given: Block, sound: Block, friends: Table, raters: pa.Array) -
         users_with_links_only=int((~rates).sum()),
         users_without_links=len(raters) - int(np.count_nonzero(kept.sizes[rates])),
         distinct=distinct,
-        matches=int(rates.sum() + friends["rates"].sum()),
+        matches=int(np.count_nonzero(find(given.ids, raters) >= 0) + friends["rates"].sum()),
     )
 
 

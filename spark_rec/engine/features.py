@@ -39,6 +39,8 @@ class FeatureTable:
     """`id`, perhaps `title`, and for each feature a column named by its position: numbers, or lists."""
     features: tuple[Feature, ...]
     titled: bool = False
+    skipped: int = 0
+    """The rows with no id, or with one that cannot have the type of the input's."""
 
     def blocks(self, engine: Engine) -> Blocked[Block]:
         """A row for each id. Several rows of one id add their categories up, and average their numbers."""
@@ -65,30 +67,35 @@ def read_features(
     else:
         names = [_column(table, feature.column) for feature in known]
         numeric = [feature.kind != "categories" for feature in known]
-    columns = [ids.alias("id")]
+    # A spreadsheet's last row would otherwise be an item to recommend.
+    is_id = ~ids.cast("string").rlike(r"(?i)^((grand )?totals?:?)?$" if table.separator else "^$")
+    columns = [F.when(is_id, ids).alias("id")]
     for at, (name, is_number) in enumerate(zip(names, numeric, strict=True)):
         cells = features.numbers(table, name, settings) if is_number else features.categories(table, name)
         columns.append(cells.alias(str(at)))
     title = features.title_column(others) if role == "item" else None
     if title:
         columns.append(values.category(table, title).alias("title"))
-    rows = sound_rows(table, [key]).select(*columns).where(F.col("id").cast("string") != "")
+    rows = sound_rows(table, [key]).select(*columns)
     measured = [str(at) for at, is_number in enumerate(numeric) if is_number]
     with reading(table.key):
-        source, notes = runner.read(
-            rows, lambda chunk: (chunk, {at: Spread.of(chunk[at]) for at in measured})
-        )
+        source, notes = runner.read(rows, partial(_screen, measured))
     if not notes:
-        raise unmatched(table.key, role)
+        raise DataError(f"{table.key} is empty: it has no rows. Check the step that writes it.")
     if known is None:
         known = [
-            added(note[str(at)] for note in notes).feature(name) if numeric[at] else Feature(name)
+            added(spreads[str(at)] for spreads, _ in notes).feature(name) if numeric[at] else Feature(name)
             for at, name in enumerate(names)
         ]
         log.info(
             "Read %s with %s", table.key, ", ".join(f"{f.column} ({f.kind})" for f in known) or "ids only"
         )
-    return FeatureTable(role, source, tuple(known), title is not None)
+    return FeatureTable(role, source, tuple(known), title is not None, sum(skipped for _, skipped in notes))
+
+
+def _screen(measured: list[str], rows: pa.Table) -> tuple[pa.Table, tuple[dict[str, Spread], int]]:
+    good = rows.filter(pc.is_valid(rows["id"]))
+    return good, ({at: Spread.of(good[at]) for at in measured}, len(rows) - len(good))
 
 
 def unmatched(key: str, role: str) -> DataError:

@@ -18,6 +18,7 @@ from spark_rec.kernels.sparse import tally
 
 _DAY = 86_400
 _LAST_DAY = 100_000  # in the year 2243
+_EARLIEST = 1e8  # epoch seconds, in the year 1973
 _STRAYS = 0.001  # the share of rows that may be dated in the future without moving the present
 _MOST_HALVINGS = 10  # so that a user with only old likes is still known
 
@@ -101,6 +102,11 @@ class Window:
             raise DataError(
                 f"{settings.time_keys[0]} needs the time of each row, but {rows - calendar.rows:,} of the "
                 f"{rows:,} rows of {key} have none. Name the column with input.columns.timestamp."
+            )
+        if calendar.latest() < _EARLIEST:
+            raise DataError(
+                f"{settings.time_keys[0]} needs dates or epoch times, but the times of {key} are small "
+                "numbers, such as a spreadsheet's day counts. Export them as ISO dates."
             )
         until = moment(settings.until) if settings.until else np.inf
         now, since = min(until, calendar.latest()), -np.inf

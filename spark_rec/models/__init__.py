@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 _FAMILIES = (baselines, neighbors, factorization, implicit, social, context, machines, auto)
 REGISTRY = {name: f"{family.__name__}.{path}" for family in _FAMILIES for name, path in family.MODELS.items()}
-DEFAULT, FACTORS = "ials", "ials"
+DEFAULT, FACTORS = "auto", "ials"
 
 
 def model_class(name: str) -> type["Model"]:

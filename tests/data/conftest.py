@@ -7,6 +7,7 @@ from spark_rec.data.profile import screen
 from spark_rec.data.ratings import prepare_ratings
 from spark_rec.data.settings import InputSettings
 from spark_rec.data.sources import Table, read_table, reading
+from spark_rec.jvm.conf import overriding
 
 
 @pytest.fixture
@@ -30,7 +31,7 @@ def load(spark):
         settings = InputSettings(**options)
         table = Table.of(source) if hasattr(source, "schema") else read_table(spark, str(source), settings)
         ratings = prepare_ratings(table, settings)
-        with reading():
+        with reading(), overriding(spark, {"spark.sql.legacy.javaCharsets": "true"}):
             good, profile = screen(ratings.rows.toArrow())
         feedback = settle_feedback(profile, ratings, settings)
         rows = list(zip(*good.to_pydict().values(), strict=True))

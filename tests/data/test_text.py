@@ -70,7 +70,17 @@ def test_a_first_row_taken_for_a_title_takes_no_others_with_it(load, write):
 
 
 @pytest.mark.parametrize(
-    ("encoding", "item"), [("latin-1", "é"), ("cp1252", "€"), ("utf-16", "é"), ("gbk", "书")]
+    ("encoding", "item"),
+    [
+        ("latin-1", "é"),
+        ("cp1252", "€"),
+        ("utf-16", "é"),
+        ("gbk", "书"),
+        ("shift_jis", "表"),
+        ("mac-roman", "é"),
+        ("utf-16-le", "é"),
+        ("latin9", "€"),
+    ],
 )
 def test_any_encoding_can_be_named_and_none_is_guessed(load, write, encoding, item):
     path = write(f"user,item\r\n1,{item}\r\n2,b\r\n".encode(encoding))
@@ -143,3 +153,10 @@ def test_json_numbers_keep_their_type(load, write):
     result = load(write('{"user": 9007199254740993, "item": "a"}\n' * 30 + '{"user": 1, "it\n'))
     assert set(result.rows) == {(2**53 + 1, "a")}
     assert result.profile.skipped == {Flaw.BROKEN_LINE: 1}
+
+
+def test_a_field_past_the_limit_is_refused(load, write):
+    rows = "user,item,review\n" + "1,a,fine\n" * 20_000
+    assert len(load(write(rows + f"2,b,{'x' * 1_000_000}\n")).rows) == 20_001
+    with pytest.raises(DataError, match="longer than 1,048,576 characters"):
+        load(write(rows + f"2,b,{'x' * 1_100_000}\n"))

@@ -51,7 +51,7 @@ def test_a_stray_date_in_the_future_does_not_age_the_others():
 
 
 def test_popular_items_are_those_of_late():
-    rows = pd.DataFrame({"user": range(5), "item": list("aaabb"), "time": [0, 0, 0, 1e6, 1e6]})
+    rows = pd.DataFrame({"user": range(5), "item": list("aaabb"), "time": [1e9, 1e9, 1e9, 2e9, 2e9]})
     assert Local(sr.Popular(), rows, EVENTS).lists(1, users=[9]) == {9: ["a"]}
     assert Local(sr.Popular(), rows, EVENTS, half_life="1 day").lists(1, users=[9]) == {9: ["b"]}
     assert Local(sr.IALS(), rows, EVENTS, half_life="1 day").lists(1, users=[9]) == {9: ["b"]}
@@ -78,6 +78,8 @@ def test_trimmed_rows_still_count_as_seen(model, settings):
 def test_what_cannot_be_trimmed_is_refused():
     with pytest.raises(DataError, match=r"input\.since needs the time"):
         strengths([(1, "a")], EVENTS, since=DAYS[0])
+    with pytest.raises(DataError, match="ISO dates"):
+        strengths(plays([45620, 45621, 45622, 45623]), half_life="2 days")
     with pytest.raises(DataError, match="No row is left"):
         Local(sr.Popular(), plays(SPELLINGS["seconds"]), COUNTS, since="2030-01-01")
     for key, value in (

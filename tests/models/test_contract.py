@@ -47,6 +47,8 @@ def personal(kind):
 
 
 def with_settings(kind, **settings):
+    if "members" in kind.model_fields:
+        return kind(members=[{"name": "ials", "settings": settings}, {"name": "rp3beta"}])
     return kind(**{key: value for key, value in settings.items() if key in kind.model_fields})
 
 
@@ -233,10 +235,12 @@ def test_events_train_a_ranking_model_and_name_a_remedy_otherwise(kind):
 
 def test_a_half_life_lets_recent_likes_decide_or_is_refused(kind):
     """The users from 100 on liked the odd items long ago, and fewer of the even ones lately."""
-    year, rows = 365 * 86_400, two_tastes()
-    turned = [(user, item, 5.0, 0) for user in range(100, 104) for item in range(1 + 2 * (user % 2), 26, 2)]
-    turned += [(user, item, 5.0, year) for user in range(100, 104) for item in range(user % 2 * 2, 16, 2)]
-    rows = pd.concat([rows.assign(time=year), pd.DataFrame(turned, columns=[*rows.columns, "time"])])
+    now, rows = 1e9, two_tastes()
+    turned = [
+        (user, item, 5.0, now / 2) for user in range(100, 104) for item in range(1 + 2 * (user % 2), 26, 2)
+    ]
+    turned += [(user, item, 5.0, now) for user in range(100, 104) for item in range(user % 2 * 2, 16, 2)]
+    rows = pd.concat([rows.assign(time=now), pd.DataFrame(turned, columns=[*rows.columns, "time"])])
     if kind.learns == "ratings":
         with pytest.raises(ConfigError, match=r"input\.since"):
             equipped(kind(), rows, half_life="30 days")

@@ -20,6 +20,9 @@ VARIANTS = variants("solver", "link")
 )
 def model(request):
     kind, chosen = VARIANTS[request.param]
+    if "members" in kind.model_fields:
+        brief = [{"name": name, "settings": {"iterations": 2}} for name in ("ials", "biased-mf")]
+        return kind(members=[*brief, {"name": "rp3beta"}])
     return kind(iterations=2, **chosen) if "iterations" in kind.model_fields else kind(**chosen)
 
 

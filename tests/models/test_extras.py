@@ -98,7 +98,7 @@ def test_features_are_scaled_and_lone_values_dropped(blocks):
             ("new", "item.genres=y"): 1,
         }
     )
-    counts = {"ids": 3, "ids_without_ratings": 1, "rated_ids_without_features": 1}
+    counts = {"ids": 3, "ids_without_ratings": 1, "rated_ids_without_features": 1, "skipped": {}}
     assert model.trained.extras.counts == {"input.items": counts}
     assert model.items.ids.to_pylist() == ["a", "b", "c", "new"]
     assert Table.concat(model.trained.extras.titles.collect()).sorted()["title"].to_pylist() == [
