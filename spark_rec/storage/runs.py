@@ -20,10 +20,13 @@ from spark_rec.storage.manifest import write_manifest
 from spark_rec.storage.names import RUNS
 from spark_rec.storage.overlap import refuse_overlap
 from spark_rec.storage.records import Change, Record
+from spark_rec.storage.redaction import redact
 from spark_rec.storage.settings import OutputSettings
 from spark_rec.storage.sinks import open_sink
 
 _NO_SPACE = re.compile(r"No space left on device|Disk quota exceeded|DSQuotaExceededException")
+# A nightly run often stands for the day before.
+_LAG_SECONDS = 2 * 86_400
 
 
 class Run:
@@ -157,8 +160,12 @@ class Run:
     def _is_outdated(self, name: str) -> bool:
         if self.as_of is None or self._options.backfill is False:
             return False
-        current = self.ledger.current(name)
-        return bool(current and current.as_of and moment(current.as_of) > moment(self.as_of))
+        if (current := self.ledger.current(name)) is None:
+            return False
+        if current.as_of:
+            return moment(self.as_of) < moment(current.as_of)
+        # The clock says little of a table's data, so only a date that is given outright is held against it.
+        return bool(self._options.as_of) and moment(self.as_of) < current.finished - _LAG_SECONDS
 
     def _change(self, backfill: bool) -> Change:
         # Another command may have left a newer model beside an older table.
@@ -172,7 +179,7 @@ class Run:
             state="backfill" if backfill else "published",
             as_of=self.as_of or max(dates, key=moment, default=None),
             settings=self._settings,
-            tables={name: sink.shown for name, sink in self._sinks.items()},
+            tables={name: redact(sink.shown) for name, sink in self._sinks.items()},
         )
         return Change(moves=dict.fromkeys(moved, record.folder), records=[record])
 

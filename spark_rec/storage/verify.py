@@ -10,6 +10,7 @@ from spark_rec.storage.attempts import Attempts
 from spark_rec.storage.ledger import Ledger
 from spark_rec.storage.manifest import manifest_in
 from spark_rec.storage.records import Record
+from spark_rec.storage.redaction import redact
 from spark_rec.storage.settings import OutputSettings
 from spark_rec.storage.sinks import Sink, open_sink
 
@@ -82,7 +83,7 @@ def sinks_of(
     sinks = {}
     for name in record.tables.keys() & set(names):
         sink = open_sink(output.spark, options, name) if options.table else None
-        if sink is None or sink.shown != record.tables[name]:
+        if sink is None or redact(sink.shown) != record.tables[name]:
             raise ConfigError(
                 f"The run {record.run_id} also published {name} to {record.tables[name]}. "
                 "Pass its job file, or set output.table as it did."

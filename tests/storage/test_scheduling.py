@@ -5,6 +5,7 @@ import re
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from hypothesis import given
@@ -156,6 +157,14 @@ def test_a_backfill_is_kept_and_displaces_nothing(spark, tmp_path, options, swit
     folder = publish(spark, tmp_path, "other", keep=1, **options)
     assert read(spark, tmp_path) == ["other" if switches else "by hand"] * 2
     assert text_in(LocalLocation(tmp_path / "_runs" / folder / "lists")) == "other"
+
+
+def test_a_table_with_no_date_yields_to_all_but_an_old_as_of(spark, tmp_path):
+    publish(spark, tmp_path, "undated")
+    publish(spark, tmp_path, "old", as_of="2020-01-01")
+    assert read(spark, tmp_path) == ["undated"] * 2
+    publish(spark, tmp_path, "yesterday", as_of=datetime.now(UTC) - timedelta(1))
+    assert read(spark, tmp_path) == ["yesterday"] * 2
 
 
 def test_a_run_that_is_overtaken_by_a_later_one_becomes_a_backfill(spark, store):
