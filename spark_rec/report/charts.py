@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 _TICKS = 4  # about how many steps an axis has
-_LABEL_HEIGHT, _LABEL_WIDTH = 7, 30  # the room that a point's label takes
+_LABEL_HEIGHT, _LETTER_WIDTH = 7, 3  # the room that a point's label takes in a narrow frame
 
 
 @dataclass(frozen=True)
@@ -59,14 +59,25 @@ class Plot:
     y: Axis
     series: list[Series]
 
-    def labels(self) -> list[tuple[Series, float, float]]:
-        """A place for the name of each series of one point, moved where two would overlap."""
-        placed: list[tuple[Series, float, float]] = []
-        for series in sorted(self.series, key=lambda series: -series.points[0].y):
-            x, y = self.x.at(series.points[0].x), 100 - self.y.at(series.points[0].y)
-            near = [taken for _, other, taken in placed if abs(other - x) < _LABEL_WIDTH]
-            free = [at for at in range(101) if all(abs(at - taken) >= _LABEL_HEIGHT for taken in near)]
-            placed.append((series, x, min(free or [y], key=lambda at: abs(at - y))))
+    def labels(self) -> list[tuple[Series, float, int, int]]:
+        """Where the name of each series of one point goes: x, the side as 1 or -1, and a free y nearby."""
+        dots = [(self.x.at(each.points[0].x), 100 - self.y.at(each.points[0].y)) for each in self.series]
+        taken, placed = [(x, x, y) for x, y in dots], []
+        for series, (x, y) in sorted(zip(self.series, dots, strict=True), key=lambda pair: pair[1][1]):
+            width = _LETTER_WIDTH * (len(series.name) + 1)
+            spans = {1: (x + 1, x + width), -1: (x - width, x - 1)}
+            free = [
+                (side, at)
+                for side, (left, right) in spans.items()
+                for at in range(101)
+                if left >= 0 and right <= 100
+                if not any(
+                    a <= right and left <= b and abs(at - other) < _LABEL_HEIGHT for a, b, other in taken
+                )
+            ]
+            side, at = min(free, key=lambda place: abs(place[1] - y), default=(1 if x < 50 else -1, round(y)))
+            taken.append((*spans[side], at))
+            placed.append((series, x, side, at))
         return placed
 
 

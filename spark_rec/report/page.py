@@ -134,10 +134,12 @@ def _assigned(tree: Mapping[str, Any]) -> list[str]:
     return [f"{key}={value if type(value) is int else _figure(value)}" for key, value in _keys(tree)]
 
 
-def _keys(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _keys(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Nested values under dotted keys, without those that are not set, and with secrets hidden by key."""
     for name, value in redact(tree).items():
         if isinstance(value, Mapping):
             yield from _keys(value, f"{prefix}{name}.")
-        elif value is not None and value != []:
+        elif isinstance(value, list) and all(isinstance(each, Mapping) for each in value):
+            yield from _keys(dict(enumerate(value, 1)), f"{prefix}{name}.")
+        elif value is not None:
             yield f"{prefix}{name}", value

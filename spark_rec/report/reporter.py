@@ -1,4 +1,4 @@
-"""Where a job's report goes. Trouble with a report never costs the job its result."""
+"""Where a job's report goes. A page that cannot be made or written does not cost the job its result."""
 
 import logging
 import secrets

@@ -49,7 +49,11 @@ def hostile_page(url):
         f"input.path=/{texts[1]}",
         f"spark.app.name=a{texts[2]}",
     )
-    return page_of(*evaluated(rows, *settings, items=items, summary=summary)), texts
+    evaluation, job = evaluated(rows, *settings, items=items, summary=summary)
+    trial = {"model": "ials", "settings": {"reg_exponent": 0.6}, "score": 0.3, "weight": 0.5}
+    search = {"purpose": "likes", "metric": "ndcg@20", "reason": texts[0], "score": 0.3}
+    evaluation.results["ials"].notes["auto"] = [search | {"trials": [trial], "chosen": [trial, trial]}]
+    return page_of(evaluation, job), texts
 
 
 class Parsed(HTMLParser):

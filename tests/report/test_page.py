@@ -44,6 +44,25 @@ def test_a_lead_is_only_called_clear_when_it_is(compared, monkeypatch, p, verdic
     assert Parsed(page_of(evaluation, job)).text.count(verdict) == 2
 
 
+def test_autos_search_is_shown_best_first(compared, monkeypatch):
+    evaluation, job = compared
+    scores = [("pmf", {}, 0.9), ("nmf", {"rank": 8}, 0.85), ("pmf", {"reg": 0.5}, 0.8)]
+    search = {
+        "purpose": "ratings",
+        "metric": "rmse",
+        "reason": "It won.",
+        "trials": [{"model": model, "settings": own, "score": score} for model, own, score in scores],
+        "chosen": [{"model": "pmf", "settings": {"reg": 0.5}, "weight": 1.0}],
+        "score": 0.8,
+    }
+    notes = {"auto": [search], "members": [{"model": "pmf", "training": {"losses": [1.0, 0.5]}}]}
+    monkeypatch.setitem(evaluation.results, "ials", replace(evaluation.results["ials"], notes=notes))
+    text = Parsed(page_of(evaluation, job)).text
+    assert "It won. pmf chosen reg=0.5" in text
+    assert "ials: pmf on the training rows" in text
+    assert "All 3 trials pmf reg=0.5 0.8000 nmf rank=8 0.8500 pmf 0.9000" in text
+
+
 @pytest.mark.parametrize(
     "settings",
     [
@@ -51,6 +70,7 @@ def test_a_lead_is_only_called_clear_when_it_is(compared, monkeypatch, p, verdic
         ['evaluate.metrics=["auc"]', "model.name=popular"],
         ['evaluate.metrics=["gini@3"]', "model.name=popular", "evaluate.split=k-fold"],
         ["model.name=item-knn", "evaluate.split=users"],
+        ["model.name=auto", 'evaluate.metrics=["ndcg@3"]'],
     ],
 )
 def test_any_metrics_and_split_make_a_page(settings):
@@ -104,6 +124,6 @@ def test_an_axis_holds_its_values_with_a_few_distinct_ticks(values, whole):
 def test_labels_of_close_points_do_not_overlap_or_leave_the_frame():
     series = [charts.Series(str(n), n, [charts.Point(0.5, 0.01 * n)]) for n in range(4)]
     axis = charts.Axis.over("", [0, 1])
-    heights = sorted(y for _, _, y in charts.Plot(axis, axis, series).labels())
-    assert min(below - above for above, below in itertools.pairwise(heights)) >= 7
-    assert heights[-1] <= 100
+    places = [(side, y) for *_, side, y in charts.Plot(axis, axis, series).labels()]
+    assert all(a[0] != b[0] or abs(a[1] - b[1]) >= 7 for a, b in itertools.combinations(places, 2))
+    assert all(85 <= y <= 100 for _, y in places)
