@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from pydantic import BaseModel
+
 
 @dataclass(frozen=True)
 class Range:
@@ -20,6 +22,9 @@ class Around(Range):
 
     factor: float
 
+    def __str__(self) -> str:
+        return f"within {self.factor:g}x"
+
 
 @dataclass(frozen=True)
 class Between(Range):
@@ -28,7 +33,18 @@ class Between(Range):
     low: float
     high: float
 
+    def __str__(self) -> str:
+        return f"{self.low:g} to {self.high:g}"
+
 
 @dataclass(frozen=True)
 class Among(Range):
     choices: tuple[Any, ...]
+
+    def __str__(self) -> str:
+        return ", ".join(map(str, self.choices))
+
+
+def ranges_of(settings: type[BaseModel]) -> dict[str, Range]:
+    fields = settings.model_fields.items()
+    return {key: marker for key, own in fields for marker in own.metadata if isinstance(marker, Range)}

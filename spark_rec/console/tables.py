@@ -10,6 +10,7 @@ from rich.table import Table
 
 from spark_rec.evaluation.results import Estimate, Evaluation
 from spark_rec.models import REGISTRY, model_class
+from spark_rec.ranges import ranges_of
 from spark_rec.recommend.metrics import Metric
 
 
@@ -38,7 +39,7 @@ def _printable(value: Any) -> str:
 
 
 def print_evaluation(evaluation: Evaluation) -> None:
-    """The models side by side, the best one against each other, and the first metric by history size."""
+    """The models side by side, the best one against each other, and the main metrics by history size."""
     results = evaluation.results
     metrics = list(dict.fromkeys(name for values in evaluation.values() for name in values))
     metrics.sort(key=lambda name: not Metric.parse(name).of_ratings)
@@ -55,11 +56,20 @@ def print_evaluation(evaluation: Evaluation) -> None:
             ["metric", "best", "against", "difference", "p"], rows, "\nPaired tests, on the same users"
         )
 
-    for name in metrics[:1]:
-        groups = [each.by_history.get(name, {}) for each in results.values()]
+    for name in _leading(metrics):
+        groups = {label: each.by_history[name] for label, each in results.items() if name in each.by_history}
         sizes = evaluation.history_sizes.items()
-        rows = ([size, f"{users:,}", *(each.get(size) for each in groups)] for size, users in sizes)
-        print_table(["history", "users", *results], rows, f"\n{name} by the number of items in the history")
+        by_size = (
+            [size, f"{users:,}", *(each.get(size) for each in groups.values())] for size, users in sizes
+        )
+        print_table(["history", "users", *groups], by_size, f"\n{name} by the number of items in the history")
+
+
+def _leading(metrics: list[str]) -> list[str]:
+    """One of ratings and one of lists: nDCG, or else the first."""
+    of_ratings = [name for name in metrics if Metric.parse(name).of_ratings]
+    of_lists = sorted(metrics[len(of_ratings) :], key=lambda name: not name.startswith("ndcg"))
+    return of_ratings[:1] + of_lists[:1]
 
 
 def _spelled(estimate: Estimate | None, sign: str = "") -> str:
@@ -84,9 +94,14 @@ def print_models(name: str | None) -> None:
     if name is None:
         print_table(["model", "learns from", "what it is"], summaries)
         return
-    fields = classes[0].model_fields.items()
+    fields, ranges = classes[0].model_fields.items(), ranges_of(classes[0])
     rows = (
-        (f"model.{key}", "" if f.default is None else str(f.default), " ".join((f.description or "").split()))
+        (
+            f"model.{key}",
+            "" if f.default is None else str(f.default),
+            ranges.get(key),
+            " ".join((f.description or "").split()),
+        )
         for key, f in fields
     )
-    print_table(["key", "default", "meaning"], rows, f"{name}: {summaries[0][2]}")
+    print_table(["key", "default", "tuned", "meaning"], rows, f"{name}: {summaries[0][2]}")

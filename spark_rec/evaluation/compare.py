@@ -5,7 +5,7 @@ import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from spark_rec.data.settings import InputSettings
@@ -25,6 +25,7 @@ from spark_rec.models.baselines.baseline import Baseline
 from spark_rec.models.baselines.popular import Popular
 from spark_rec.models.dataset import pairs_only
 from spark_rec.models.measure import HISTORY_SIZES, measure_in_detail
+from spark_rec.models.recency import ageless
 from spark_rec.models.target import aimed
 from spark_rec.models.trained import Trained
 from spark_rec.progress import stage
@@ -127,7 +128,7 @@ def compare(
         {size: counts[size] for size in HISTORY_SIZES if counts[size]},
         shape | {"feedback": history.feedback.kind},
         history.summary,
-        inputs.held and inputs.held.summary,
+        inputs.held.summary if inputs.held else None,
     )
     _conclude(evaluation, runs)
     return evaluation
@@ -157,7 +158,7 @@ def _contest(fold: Fold, plan: Plan, seed: int, look: Look | None) -> Iterator[t
         repeats[model.name] += 1
         yield model.name + (f" ({repeats[model.name]})" if repeats[model.name] > 1 else ""), run
     if errors and Baseline.name not in repeats:
-        yield Baseline.name, _run(fold, Baseline(), errors, seed, None)
+        yield Baseline.name, _run(replace(fold, data=ageless(fold.data)), Baseline(), errors, seed, None)
 
 
 def _run(fold: Fold, model: Model, metrics: list[Metric], seed: int, look: Look | None) -> _Run:

@@ -39,8 +39,9 @@ def read_inputs(
     tables: Mapping[str, InputTable],
     settings: InputSettings,
     timed: bool,
+    room: float = 1,
 ) -> Inputs:
-    """Read `tables`, which are by key, and lay the engine out for the widest of the models."""
+    """Read `tables`, which are by key, and lay the engine out for `room` times the widest model."""
     for model in models:
         check_inputs(model, settings, [key.removeprefix("input.") for key in tables])
     with stage("Reading"):
@@ -51,7 +52,7 @@ def read_inputs(
             held = read_history(runner, test, settings.untrimmed(), history.feedback, history.types)
         featured = any("features" in model.uses for model in models)
         extras = read_extras(runner, tables, settings, history.types, None if featured else {})
-    runner.lay_out(history.size, max(model.width for model in models))
+    runner.lay_out(history.size, int(room * max(model.width for model in models)))
     return Inputs(history, held, extras)
 
 

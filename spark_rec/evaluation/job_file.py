@@ -57,9 +57,8 @@ def _public(tree: Mapping[str, Any], prefix: str, secret: list[str]) -> dict[str
 
 
 def _reveals(key: str, value: Any) -> bool:
-    """`output.password_env` only names a variable."""
     if not is_referenced(key, value):
-        return key != "output.password_env" and redact({key: value}) != {key: value}
+        return redact({key: value}) != {key: value}
     # A reference may stand beside a secret that is spelled out.
     text = _REFERENCE.sub(HIDDEN, str(as_written(key, value)))
     return mask(text) != text

@@ -9,7 +9,7 @@ from pydantic.fields import FieldInfo
 
 from spark_rec.errors import ConfigError
 from spark_rec.models.base import Model
-from spark_rec.ranges import Among, Around, Between, Range
+from spark_rec.ranges import Among, Around, Between, Range, ranges_of
 
 
 @dataclass(frozen=True)
@@ -21,13 +21,7 @@ class Space:
 
 def free_ranges(model: Model) -> dict[str, Range]:
     """The ranges of the settings that the user has left open."""
-    declared = {
-        key: marker
-        for key, field in type(model).model_fields.items()
-        for marker in field.metadata
-        if isinstance(marker, Range)
-    }
-    if not declared:
+    if not (declared := ranges_of(type(model))):
         raise ConfigError(f"{model.name} has no settings to tune. Name another model, such as ials.")
     return {key: marker for key, marker in declared.items() if key not in fixed_settings(model)}
 

@@ -99,7 +99,7 @@ class Study:
         else:
             study.tell(trial, value)
             outcome = f"{self.metric} {value:.4f}, best {study.best_value:.4f}"
-        log.info("Trial %d (%s): %s", number + 1, spelled(trial.params), outcome)
+        log.info("Trial %d (%s): %s", number + 1, _spelled(trial.params), outcome)
 
     @contextmanager
     def _opened(self) -> Iterator[optuna.Study]:
@@ -119,7 +119,8 @@ class Study:
             yield study
 
     def _claim(self, study: optuna.Study) -> None:
-        ranges = {key: str(each) for key, each in self.space.distributions.items()}
+        # Rounded, as a default that comes from sums over the data may end otherwise with other blocks.
+        ranges = {key: _spelled(vars(each)) for key, each in self.space.distributions.items()}
         identity = {**self.identity, "tune.metric": str(self.metric), "seed": self.seed, "the ranges": ranges}
         identity = json.loads(json.dumps(identity))
         if not any(trial.state in _FINISHED for trial in study.trials):
@@ -158,5 +159,5 @@ def _standing(study: optuna.Study) -> Standing:
     return Standing(study.best_params, study.best_value, done[0].params, done[0].value, len(done), pruned)
 
 
-def spelled(settings: Mapping[str, Any]) -> str:
+def _spelled(settings: Mapping[str, Any]) -> str:
     return ", ".join(f"{key}={f'{v:.4g}' if isinstance(v, float) else v}" for key, v in settings.items())

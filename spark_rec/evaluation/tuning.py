@@ -25,6 +25,7 @@ from spark_rec.models.base import Model
 from spark_rec.models.measure import measure_in_detail
 from spark_rec.models.training import Iterative
 from spark_rec.progress import stage
+from spark_rec.ranges import Around
 from spark_rec.recommend.metrics import Metric
 
 log = logging.getLogger(__name__)
@@ -69,7 +70,9 @@ class Tuner:
     ) -> Iterator[Tuned]:
         """The best so far, after each trial. `tables` are by key, and hold no test table."""
         model, metric = plan_tuning(model, self.settings)
-        inputs = read_inputs(runner, [model], tables, settings, self.splits.reads_times)
+        rank = free_ranges(model).get("rank")
+        room = rank.factor if isinstance(rank, Around) else 1
+        inputs = read_inputs(runner, [model], tables, settings, self.splits.reads_times, room)
         return self.search(runner.run, model, metric, inputs)
 
     def search(

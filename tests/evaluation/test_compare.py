@@ -132,6 +132,11 @@ def test_the_references_stand_beside_the_models():
         plan_comparison([SMALL], ["rmse"])
 
 
+def test_a_half_life_leaves_the_baseline_as_it_is():
+    fading = evaluate([ItemKNN()], feedback=replace(STARS, half_life=100.0), metrics=["rmse"])
+    assert fading["baseline"] == evaluate([Baseline()], metrics=["rmse"])["baseline"]
+
+
 def test_one_user_has_no_interval_and_an_empty_list_no_novelty():
     rows = pd.DataFrame({"user": [1, 1], "item": ["a", "b"]})
     result = evaluate([Popular()], rows[:1], rows[1:], EVENTS, metrics=["ndcg", "novelty", "gini", "auc"])

@@ -26,9 +26,9 @@ from spark_rec.evaluation.tuning import Tuner, plan_tuning
 from spark_rec.models import REGISTRY, model_class
 from spark_rec.models.dataset import Dataset
 from spark_rec.pipeline.tuning import check_tuning, tune
-from spark_rec.ranges import Among, Around, Between, Range
+from spark_rec.ranges import Among, Around, Between, ranges_of
 from spark_rec.recommend.metrics import Metric
-from tests.local import STARS, cells, extra_tables, history
+from tests.local import STARS, cells, extra_tables, history, situated
 from tests.samples import random_ratings, two_tastes
 
 ROWS = random_ratings(60, 40)
@@ -161,16 +161,10 @@ def test_ranges_follow_the_defaults_and_the_bounds():
             search_space(model, model)
 
 
-def has_ranges(name):
-    return any(
-        isinstance(each, Range) for f in model_class(name).model_fields.values() for each in f.metadata
-    )
-
-
-@pytest.mark.parametrize("name", list(filter(has_ranges, REGISTRY)))
+@pytest.mark.parametrize("name", [name for name in REGISTRY if ranges_of(model_class(name))])
 def test_every_model_accepts_the_ends_of_its_ranges_and_starts_at_its_defaults(name):
-    records, kind = history(ROWS).records(ThreadEngine(1, 1 << 30)), model_class(name)
-    extras = extra_tables(links=[(0, 1), (1, 2)]).blocks(records)
+    records, kind = history(situated(ROWS, ["day"])).records(ThreadEngine(1, 1 << 30)), model_class(name)
+    extras = extra_tables(links=[(0, 1), (1, 2)], context=["day"]).blocks(records)
     data = Dataset.of(records, STARS, extras).seen_by(kind.uses)
     space = search_space(kind(), filled := kind().with_defaults(data))
     assert kind(**space.defaults).with_defaults(data) == filled
