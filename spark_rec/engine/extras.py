@@ -105,6 +105,8 @@ class ExtraTables:
             found["repeated_links"] = table.summary["rows_kept"] - found.pop("distinct")
             skipped = table.summary["skipped"]
         else:
+            if not table.features:
+                del found["rated_ids_without_features"]
             skipped = {"no usable id": {"rows": table.skipped, "samples": []}} if table.skipped else {}
         log.info(
             "%s: %s", key, ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in found.items())

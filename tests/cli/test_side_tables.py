@@ -62,7 +62,7 @@ def test_new_items_are_recommended_by_their_features_under_a_cap(job, tmp_path):
     brands = (table["item"].astype(int) % 5).groupby(table["user"])
     assert set(brands.nunique()) == set(brands.size()) == {5}
 
-    later = pd.DataFrame({"item": [200, 201], "genres": ["even|film", "odd|film"]})
+    later = pd.DataFrame({"item": [0, 200, 201], "genres": ["even|film", "even|film", "odd|film"]})
     allowed = pd.DataFrame({"item": [200, 201]})
     saved = f"model.path={tmp_path / 'first' / 'model'}", "recommend.top_n=1"
     table, _ = job(
