@@ -25,7 +25,8 @@ _BY_ITEM = ("audiences", "similar_items")
 
 def inspected(name: str, output: Output) -> Output:
     """Refuse NaN and repeats in the rows as they will be written. A table of lists gets their count."""
-    counts = each(_inspect, output.parts, output.as_rows, name != "predictions").total()
+    is_lists = name != "predictions"
+    counts = each(_inspect, output.parts, output.as_rows, is_lists).total()
     if counts["bad_scores"]:
         raise GateError(
             f"{counts['bad_scores']:,} scores of {name} are not finite, {_UNPUBLISHED}. "
@@ -36,11 +37,7 @@ def inspected(name: str, output: Output) -> Output:
             f"{counts['repeats']:,} rows of {name} repeat an entry of their list, {_UNPUBLISHED}. "
             "This is a fault of spark-rec: report it, and use another model meanwhile."
         )
-    return (
-        output
-        if name == "predictions"
-        else replace(output, summary=output.summary | {"lists": counts["lists"]})
-    )
+    return replace(output, summary=output.summary | {"lists": counts["lists"]}) if is_lists else output
 
 
 def _inspect(part: Any, as_rows: Callable[[Any], Iterable[pa.Table]], is_lists: bool) -> Counter[str]:
@@ -91,7 +88,7 @@ class Gates:
             self._compare(
                 "users in the model", manifest, earlier[0], lambda each: each["model"]["shape"]["users"]
             )
-        if "lists" in manifest.get(name, {}) and name != "model":
+        if "lists" in manifest.get(name, {}):
             request = redact(_request(name, manifest))
             if same := next((each for each in earlier if _request(name, each) == request), None):
                 what = "items served" if name in _BY_ITEM else "users served"

@@ -8,6 +8,7 @@ from spark_rec.storage.identity import new_folder
 from spark_rec.storage.ledger import Ledger
 from spark_rec.storage.records import Change, Record
 from spark_rec.storage.settings import OutputSettings
+from spark_rec.storage.sinks import Sink
 from spark_rec.storage.verify import check_whole, published, sinks_of
 
 log = logging.getLogger(__name__)
@@ -78,7 +79,7 @@ def _going_to(ledger: Ledger, target: Record) -> tuple[Targets, list[Record]]:
 
 def _switch(ledger: Ledger, options: OutputSettings, targets: Targets, undone: list[Record]) -> None:
     records = {each.folder: each.model_copy(update={"state": "rolled back"}) for each in undone}
-    sinks = {}
+    sinks: dict[str, Sink] = {}
     for name, target in targets.items():
         if ledger.names.is_foreign(name):
             raise ConfigError(f"{name} is not a name that spark-rec published. Move it away first.")

@@ -17,7 +17,7 @@ from spark_rec.storage.identity import date_in, fingerprint, new_folder
 from spark_rec.storage.leases import lease
 from spark_rec.storage.ledger import Ledger, housekeeping
 from spark_rec.storage.manifest import write_manifest
-from spark_rec.storage.names import RUNS
+from spark_rec.storage.names import LEDGER, RUNS
 from spark_rec.storage.overlap import refuse_overlap
 from spark_rec.storage.records import Change, Record
 from spark_rec.storage.redaction import redact
@@ -63,7 +63,8 @@ class Run:
         self._sinks = {name: sink for name in self.names if (sink := open_sink(spark, output, name))}
 
     def __enter__(self) -> Self:
-        if re.search(rf"/{RUNS}/[^/]+-[0-9a-f]{{8}}", str(self.output.real())):
+        outer = re.match(rf".*/(?={RUNS}/[^/]+-[0-9a-f]{{8}})", str(self.output.real()))
+        if outer and Location(self.output.spark, outer[0] + LEDGER).exists():
             raise ConfigError(
                 f"The output folder {self.output.shown} lies inside an earlier run, and would be pruned "
                 "with it. Name the folder that holds the tables, not a table."

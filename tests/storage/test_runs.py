@@ -188,7 +188,7 @@ def test_an_output_that_overlaps_an_input_is_refused(spark, inputs, source, outp
     assert entries(inputs / "data") == ["a.csv"]
 
 
-@pytest.mark.parametrize("output", ["data/out", "dat"])
+@pytest.mark.parametrize("output", ["data/out", "dat", "_runs/trial-20260101/out"])
 def test_an_output_beside_the_inputs_is_accepted(spark, inputs, output):
     sources = [f"{inputs}/data/{name}" for name in ("a.csv", "*.csv", "[")]
     publish(spark, inputs / output, "new", inputs=[*sources, "table:db.ratings", "jdbc:h2:mem:ratings"])
