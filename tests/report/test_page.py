@@ -9,7 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spark_rec import environment
+from spark_rec.config import load_job
+from spark_rec.models import model_class
 from spark_rec.report import charts
+from spark_rec.report.page import run_page
+from spark_rec.report.samples import Sampler
+from spark_rec.storage.saved import describe
+from tests.local import Local
 from tests.report.pages import Parsed, evaluated, hostile_page, page_of
 from tests.samples import two_tastes
 
@@ -70,7 +76,9 @@ def test_autos_search_is_shown_best_first(compared, monkeypatch):
         ['evaluate.metrics=["auc"]', "model.name=popular"],
         ['evaluate.metrics=["gini@3"]', "model.name=popular", "evaluate.split=k-fold"],
         ["model.name=item-knn", "evaluate.split=users"],
+        ["model.name=user-knn", "model.rank_by=rating", 'evaluate.metrics=["mae"]'],
         ["model.name=auto", 'evaluate.metrics=["ndcg@3"]'],
+        ["model.name=auto", 'evaluate.metrics=["rmse"]'],
     ],
 )
 def test_any_metrics_and_split_make_a_page(settings):
@@ -78,6 +86,20 @@ def test_any_metrics_and_split_make_a_page(settings):
     text = Parsed(page_of(evaluation, job)).text
     assert all(f"{value:.4f}" in text for own in evaluation.values() for value in own.values())
     assert "Sample users" in text
+
+
+@pytest.mark.parametrize(
+    ("table", "title"),
+    [({}, "A trained model: popular"), ({"predictions": {"rows": 7}}, "Predictions by popular")],
+)
+def test_a_run_shows_what_its_side_tables_lost(table, title):
+    fitted = Local(model_class("popular")(), ROWS, links=[(0, 0), (0, 1), (1, 999)]).fitted
+    fitted.trained.extras.counts["input.links"]["skipped"] = {"no user": {"rows": 3, "samples": [", 8"]}}
+    settings = load_job(None).model_dump(mode="json")
+    manifest = {"model": describe(fitted), "settings": settings, "notes": {}, "input": None, "seconds": {}}
+    text = Parsed(run_page(manifest | table | {"run_id": "first"}, Sampler(1, 0).of_run(fitted, table))).text
+    assert all(part in text for part in (title, "self links1", "input.linksno user3 , 8"))
+    assert ("Sample users" in text) == (not table)
 
 
 def test_no_sample_users_means_no_ids():
