@@ -31,7 +31,7 @@ class Blend:
     parts: Sequence[Part]
 
     def rank(self, excluded: Blocked[Block], eligible: Blocked[pa.Array], size: int) -> Blocked[Ranked]:
-        """With a dense part, that decides which users and items are known."""
+        """A dense part decides which items are known. Users whom it lacks get only their positive scores."""
         dense, sparse = self._dense(), self._sparse()
         if not (dense and sparse):
             return next(filter(None, (dense, sparse))).rank(excluded, eligible, size)
@@ -109,9 +109,13 @@ def _times(block: Block, weight: float) -> Block:
 
 
 def _rank(tile: Tile, users: Table, excluded: Block, size: int, *lefts: Block) -> Ranked:
-    known, items = np.flatnonzero(find(excluded.ids, users.ids) >= 0), tile.candidates
+    items, has_vector = tile.candidates, find(excluded.ids, users.ids) >= 0
+    has_terms = sum(np.append(left.matrix.sizes, 0)[find(excluded.ids, left.ids)] for left in lefts) > 0
+    known = np.flatnonzero(has_vector | has_terms)
     served = excluded.rows(excluded.ids.take(known))
     dense = users.lookup(served.ids)["factors"], items["factors"], items["bias"]
     sparse = as_product(tile, [block.rows(served.ids) for block in lefts])
-    best = blend_top(*dense, *sparse, served.against(items.ids), size)
-    return Ranked(served.ids, items.ids, *best).trimmed().spread(excluded.ids, known)
+    scores, indices = blend_top(*dense, *sparse, served.against(items.ids), size)
+    unfounded = (scores <= 0) & ~has_vector[known, None]
+    scores[unfounded], indices[unfounded] = -np.inf, -1
+    return Ranked(served.ids, items.ids, scores, indices).trimmed().spread(excluded.ids, known)

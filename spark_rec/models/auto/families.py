@@ -12,7 +12,7 @@ import numpy as np
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import each
 from spark_rec.engine.tables import Table
-from spark_rec.models import model_class
+from spark_rec.models.auto.members import member_class
 from spark_rec.models.base import Model
 from spark_rec.models.dataset import Dataset
 from spark_rec.models.implicit.ials import IALS
@@ -76,6 +76,10 @@ def _user_join(model: Any, load: Load) -> float:
     return 2e-9 * load.user_pairs + model.width * (1.2e-7 * load.users + 1.2e-9 * load.rows)
 
 
+def _friends(model: Any, load: Load) -> float:
+    return 5e-8 * load.rows + 2e-9 * load.links * load.rows / load.users
+
+
 def _inversion(model: Any, load: Load) -> float:
     items = min(model.max_items, load.items)
     return 1.3e-11 * items**3 + 1.5e-9 * load.item_pairs + 1.2e-9 * model.neighbors * load.rows
@@ -115,6 +119,8 @@ class Family:
     settings: dict[str, Any] = field(default_factory=dict)
     hasty: dict[str, Any] = field(default_factory=dict)
     """Settings that make a trial cheaper."""
+    least_weight: float = 0
+    """What it gets even if it gains nothing, for the sake of users whom no other member knows."""
 
     @property
     def unmoved(self) -> tuple[int, ...]:
@@ -122,7 +128,7 @@ class Family:
 
     def model(self, data: Dataset, moves: Sequence[int]) -> tuple[Model, dict[str, Any]]:
         """The model, and its moved settings. Moves carry over from a sample where values would not."""
-        kind = model_class(self.name)
+        kind = member_class(self.name)
         moved: dict[str, Any] = {}
         for step, count in reversed(list(zip(self.steps, moves, strict=True))):
             if count:
@@ -134,7 +140,7 @@ class Family:
         return replace(self, settings=self.settings | self.hasty)
 
     def cost(self, data: Dataset, load: Load) -> float:
-        return self.work(model_class(self.name)(**self.settings).with_defaults(data), load)
+        return self.work(member_class(self.name)(**self.settings).with_defaults(data), load)
 
 
 def families(data: Dataset, target: Target) -> list[Family]:
@@ -157,6 +163,8 @@ def _for_lists(data: Dataset) -> list[Family]:
     ]
     if data.extras.kinds & {"features", "context"}:
         found.append(Family("fm", _descent, [Step("reg", 2)], 0.5, {"target": "likes"}))
+    if "links" in data.extras.kinds:
+        found.append(Family("friends", _friends, least_weight=0.01))
     return found
 
 

@@ -10,6 +10,7 @@ from spark_rec.engine.dataflow import Blocked, each
 from spark_rec.engine.tables import Table, column_of, ids_of
 from spark_rec.errors import ConfigError
 from spark_rec.models import model_class
+from spark_rec.models.auto.friends import Friends
 from spark_rec.models.base import Learned, Model, Parameters
 from spark_rec.models.dataset import Dataset, Shape
 from spark_rec.models.extras import kept_columns, used
@@ -25,6 +26,10 @@ Names = dict[str, str]
 """From a member's own name for a column or a table to the one that it is saved under."""
 
 
+def member_class(name: str) -> type[Model]:
+    return Friends if name == Friends.name else model_class(name)
+
+
 class Member(Settings):
     section = "model.members."
 
@@ -34,7 +39,7 @@ class Member(Settings):
 
     @model_validator(mode="after")
     def _is_a_model(self) -> Self:
-        kind = model_class(self.name)
+        kind = member_class(self.name)
         if "members" in kind.model_fields or not kind.personal:
             raise ConfigError(
                 f"model.members cannot hold {self.name}. Use a model such as ials or biased-mf."
@@ -51,11 +56,11 @@ class Member(Settings):
 
     @property
     def model(self) -> Model:
-        return model_class(self.name)(**self.settings)
+        return member_class(self.name)(**self.settings)
 
     def learning(self, target: str) -> "Member":
         """With this target, if the model has the choice and it is still open."""
-        if "target" not in model_class(self.name).model_fields or self.settings.get("target"):
+        if "target" not in member_class(self.name).model_fields or self.settings.get("target"):
             return self
         return self.model_copy(update={"settings": self.settings | {"target": target}})
 

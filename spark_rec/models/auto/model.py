@@ -91,9 +91,10 @@ class Auto(Targeted):
         weights = [member.weight for member in members]
         learned = packed(trained, _factors(trained, weights, data, seed), data)
         settled = [Member.of(own.model, weight) for own, weight in zip(trained, weights, strict=True)]
+        curves = [{"model": own.model.name, "training": own.training} for own in trained]
         return replace(
             learned,
-            shared=learned.shared | {"notes": {"auto": [choice.notes for choice in choices]}},
+            shared=learned.shared | {"notes": {"auto": [each.notes for each in choices], "members": curves}},
             model=type(self)(target=self.target, effort=self.effort, members=settled),
         )
 

@@ -60,8 +60,14 @@ def choose(data: Dataset, target: Target, effort: float, seed: int) -> Choice:
         with stage(f"Choosing a model of {noun}"), quietly():
             outcome, reason = _search(data, target, suited, effort, seed + _SALT)
 
+    picks = outcome.picks if outcome else [(0, suited[0].unmoved, 1.0)]
+    picks = picks + [
+        (place, family.unmoved, family.least_weight)
+        for place, family in enumerate(suited)
+        if family.least_weight and place not in [pick[0] for pick in picks]
+    ]
     members, chosen = [], []
-    for place, moves, weight in outcome.picks if outcome else [(0, suited[0].unmoved, 1.0)]:
+    for place, moves, weight in picks:
         model, moved = suited[place].model(data, moves)
         members.append(Member.of(model, weight))
         chosen.append({"model": model.name, "settings": moved, "weight": weight})

@@ -11,11 +11,12 @@ from spark_rec.recommend.ranked import Ranked
 
 DEPTH = 100
 """The length of a trial's lists, over which a member's spread is measured too."""
-_CUTOFF = 20  # nDCG over longer lists than the usual 10 is less noisy, and orders models alike
-_POOLED = 30  # places of each trial's lists that may enter a blend's
+_CUTOFF = 10
+_POOLED = 20  # places of each trial's lists that may enter a blend's
 _SHARES = (0.15, 0.3, 0.45, 0.6, 0.75)
-_MOST_MEMBERS = 3
+_MOST_MEMBERS = 4
 _LEAST_GAIN = 0.001
+_BLEND_ERRORS = 0.5  # a member that is added by chance does less harm than a setting that is moved by chance
 
 Weights = dict[int, float]
 """By the trial's place."""
@@ -33,10 +34,10 @@ def spread_of(sums: np.ndarray) -> float:
     return float(sums[0] / sums[1]) if sums[0] > 0 else 1.0
 
 
-def improves(new: np.ndarray, old: np.ndarray) -> bool:
-    """Whether the gain is worth having, and more than its standard error. Higher values are better."""
+def improves(new: np.ndarray, old: np.ndarray, errors: float = 1) -> bool:
+    """Whether the gain is worth having, and more than so many standard errors. Higher is better."""
     gains = new - old
-    return bool(gains.mean() > max(gains.std() / len(gains) ** 0.5, _LEAST_GAIN * abs(old.mean())))
+    return bool(gains.mean() > max(errors * gains.std() / len(gains) ** 0.5, _LEAST_GAIN * abs(old.mean())))
 
 
 @dataclass(frozen=True)
@@ -156,7 +157,7 @@ class Pool:
                 for share in _SHARES
             ]
             best = max(changes, key=lambda change: self.values(change).mean(), default=weights)
-            if not improves(self.values(best), self.values(weights)):
+            if not improves(self.values(best), self.values(weights), _BLEND_ERRORS):
                 break
             weights = best
         return weights
