@@ -31,10 +31,11 @@ from spark_rec.models.factorization.least_squares import Penalty
 from spark_rec.models.factorization.penalized import Penalized
 from spark_rec.models.factorization.units import Units
 from spark_rec.models.implicit.bpr import BPR
-from spark_rec.models.machines.inputs import Inputs, Records, chances, user_features
+from spark_rec.models.machines.inputs import Inputs, Records, user_features
 from spark_rec.models.machines.serving import Served
 from spark_rec.models.machines.stochastic import Descent
 from spark_rec.models.machines.sweeps import alternate, sample
+from spark_rec.models.recency import recency
 from spark_rec.models.target import Targeted
 from spark_rec.models.trained import Trained
 from spark_rec.models.training import Epoch, Origin
@@ -51,7 +52,9 @@ _OWN = {
 _FEATURE_SHRINKAGE = {"ratings": 10.0, "likes": 400.0}
 _PAIRWISE_START = 0.13  # of the usual length of a fresh vector, so that the strongest tastes grow first
 _FOLD_IN_EPOCHS = 8
-_SITUATED_RANKS = 6  # times the rank, for an average that holds the products of three parties
+_SMALL_TABLE = 50_000  # interactions, up to which a context is sampled thoroughly, since that takes seconds
+_THOROUGH = {"rank": 32, "iterations": 200}
+_SITUATED_RANKS = 4  # times the rank, for an average that holds the products of three parties
 
 
 class FM(Targeted, Penalized):
@@ -65,9 +68,11 @@ class FM(Targeted, Penalized):
     """How ratings are fitted. Gibbs sampling is the most accurate and learns its own penalties. Likes are
     always fitted by SGD on pairs of items."""
     rank: Annotated[int | None, Around(3)] = Field(None, ge=1, le=MAX_RANK)
-    """The number of factors. Default: 16 for ratings and 64 for likes."""
+    """The number of factors. Default: 16 for ratings and 64 for likes; 32 for `gibbs` on a small
+    table with a context."""
     iterations: int = Field(None, ge=1)  # type: ignore[assignment]
-    """Passes over the data. Default: 100 for `gibbs`, 10 for `als`, 30 for `sgd` and 20 for likes."""
+    """Passes over the data. Default: 100 for `gibbs`, 10 for `als`, 30 for `sgd` and 20 for likes; 200
+    for `gibbs` on a small table with a context."""
     rated_items: bool = False
     """Whether the items that a user has rated, or for likes those liked, are features of the user."""
     reg: Annotated[float | None, Around(5)] = Field(None, ge=0)
@@ -86,7 +91,7 @@ class FM(Targeted, Penalized):
     """For `gibbs`, the share of the sweeps that the average leaves out. Default: 0.1."""
     saved_rank: int | None = Field(None, ge=1, le=2 * MAX_RANK)
     """For `gibbs`, the number of factors that hold the average of the samples. Default: twice `rank`,
-    and six times with a context."""
+    and four times with a context."""
 
     @property
     def sampled(self) -> bool:
@@ -113,16 +118,16 @@ class FM(Targeted, Penalized):
         fading = data.feedback.half_life
         model = self.or_else(target="ratings" if data.feedback.kind == "ratings" and not fading else "likes")
         if fading and model.target == "ratings":
-            log.warning(
-                "input.half_life weakens old likes, but fm learns from ratings here, which all count."
-            )
+            log.warning("input.half_life weakens old likes, but fm learns from ratings, which all count.")
         model = model.or_else(feature_shrinkage=_FEATURE_SHRINKAGE[model.learns])
         other = "ratings" if model.target == "likes" else "likes"
         for key in _OWN[other]:
             if getattr(self, key) != type(self).model_fields[key].default:
                 log.warning("model.%s has no effect when fm learns from %s.", key, model.target)
         if model.sampled and data.extras.context:
-            rank = self.rank or BiasedMF(solver="als").width
+            if data.shape.interactions <= _SMALL_TABLE:
+                model = model.or_else(**_THOROUGH)
+            rank = model.rank or super().width
             model = model.or_else(saved_rank=min(_SITUATED_RANKS * rank, 2 * MAX_RANK))
         settled = model._ids_only().with_defaults(data)
         return model.or_else(**{key: getattr(settled, key) for key in model._keys()})
@@ -141,7 +146,8 @@ class FM(Targeted, Penalized):
         units = Units(0.0, 1.0) if likes else Units(data.shape.mean, data.shape.spread)
         blocks = extras.situated or data.history
         records = Records.of(
-            each(chances, blocks, data.feedback) if likes else units.ratings(blocks), extras.context
+            each(recency, each(only_likes, blocks, data.feedback)) if likes else units.ratings(blocks),
+            extras.context,
         )
         users = user_features(extras.users, data.likes() if likes else data.history, self.rated_items)
         inputs = Inputs.of(data, units, self.rank, records, users)

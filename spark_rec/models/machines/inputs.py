@@ -7,13 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from spark_rec.data.feedback import Feedback
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, each
 from spark_rec.engine.features import context_features
 from spark_rec.engine.tables import Table, ids_of
 from spark_rec.kernels.sparse import tally
-from spark_rec.models.dataset import Dataset, only_likes
+from spark_rec.models.dataset import Dataset
 from spark_rec.models.factorization.units import Units
 from spark_rec.models.machines.features import Features, featureless, with_rated
 from spark_rec.models.training import Origin
@@ -54,12 +53,6 @@ def _contexts(block: Block, columns: tuple[str, ...]) -> tuple[Block, np.ndarray
         return featureless(pa.array([""])), np.zeros(len(block.matrix.indices), np.int32)
     owners, rows = context_features(block.contexts, columns)
     return owners, np.array(rows, np.int32)
-
-
-def chances(block: Block, feedback: Feedback) -> Block:
-    """The likes, with what their age leaves of them as the value."""
-    likes = only_likes(block, feedback)
-    return likes.with_values(likes.weights)
 
 
 def user_features(given: Blocked[Block] | None, history: Blocked[Block], rated: bool) -> Blocked[Block]:

@@ -13,13 +13,15 @@ from spark_rec.engine.ids import find
 from spark_rec.engine.routing import lookup
 from spark_rec.engine.tables import Table, column_of, ids_of
 from spark_rec.models.base import Learned
+from spark_rec.models.dataset import only_likes
 from spark_rec.models.factorization.least_squares import Penalty
 from spark_rec.models.factorization.units import Units
 from spark_rec.models.machines.features import KNOWN, describe_saved, dots
-from spark_rec.models.machines.inputs import FEATURES, Records, chances
+from spark_rec.models.machines.inputs import FEATURES, Records
 from spark_rec.models.machines.problems import Posed, Problem, drawn
 from spark_rec.models.machines.ratings import meetings_of, solve_users
 from spark_rec.models.machines.stochastic import Descent
+from spark_rec.models.recency import recency
 from spark_rec.models.trained import Trained
 from spark_rec.recommend.dense import Dense
 from spark_rec.recommend.scorer import Scores
@@ -74,8 +76,8 @@ class Served:
         self, history: Blocked[Block], anchors: Blocked[np.ndarray], descent: Descent, rank: int
     ) -> Blocked[np.ndarray]:
         trained = self.trained
-        likes = each(chances, trained.extras.situated or history, trained.feedback)
-        records = Records.of(likes, trained.extras.context)
+        likes = each(only_likes, trained.extras.situated or history, trained.feedback)
+        records = Records.of(each(recency, likes), trained.extras.context)
         values = records.values.start(trained.tables[FEATURES], self.units, rank)
         items = each(self.units.rows, trained.items)
         return descent.fold_in(

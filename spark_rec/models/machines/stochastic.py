@@ -104,7 +104,9 @@ class Descent:
         return each(lambda part: (part["likes"] + draws) * has_history(part), table)
 
     def widened(self, rows: np.ndarray, anchors: np.ndarray | None, sizes: np.ndarray) -> np.ndarray:
+        """A row that takes part in no step goes straight to its anchor."""
         anchors = np.zeros_like(rows) if anchors is None else anchors
+        rows = np.where(sizes[:, None] > 0, rows, anchors)
         wide = np.hstack(
             [padded(rows[:, :-1]), padded(anchors[:, :-1]), np.zeros((len(rows), TAIL), np.float32)]
         )

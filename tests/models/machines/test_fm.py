@@ -1,6 +1,5 @@
 """The factorization machine against its formula, and on planted effects of features and contexts."""
 
-from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -149,6 +148,12 @@ def test_users_with_only_features_are_served(with_features):
     assert (table["user"] % 2 == table["item"] % 2).all()
 
 
+def test_a_user_who_likes_nothing_is_served_by_their_features():
+    dislikes = pd.DataFrame({"user": [60, 61], "item": [1, 0], "value": 1.0})
+    lists = Local(machine("likes"), pd.concat([TASTES, dislikes]), users=USERS).lists(8)
+    assert [{item % 2 for item in lists[user]} for user in (60, 61)] == [{0}, {1}]
+
+
 def test_features_given_later_score_as_they_would_have_in_training(with_features):
     users = pd.concat([USERS, USERS.assign(user=USERS["user"] + 100)])
     items = pd.concat(
@@ -226,16 +231,12 @@ def test_a_warm_start_begins_ahead(way):
 
 
 def test_old_likes_count_less():
-    rows = TASTES[TASTES["value"] > 3].assign(time=1000.0)
-    changed = [(100, item, 5.0, 0.0) for item in range(0, 24, 2)] + [
-        (100, item, 5.0, 1000.0) for item in (1, 3, 5)
-    ]
-    rows = pd.concat([rows, pd.DataFrame(changed, columns=rows.columns)])
-    kept, faded = (
-        Local(FM(rank=2, target="likes"), rows, feedback).lists(3)[100]
-        for feedback in (STARS, replace(STARS, half_life=100))
-    )
-    assert [{item % 2 for item in items} for items in (kept, faded)] == [{0}, {1}]
+    now = 1.7e9
+    old = pd.DataFrame({"user": 100, "item": range(0, 24, 2), "value": 5.0, "time": now - 1e8})
+    new = pd.DataFrame({"user": 100, "item": [1, 3, 5], "value": 5.0, "time": now})
+    rows = pd.concat([TASTES.assign(time=now), old, new])
+    kept, faded = Local(FM(rank=2, target="likes"), rows), Local(FM(rank=2), rows, half_life="30 days")
+    assert [{item % 2 for item in each.lists(3)[100]} for each in (kept, faded)] == [{0}, {1}]
 
 
 def test_a_setting_of_the_other_target_is_pointed_out(caplog):

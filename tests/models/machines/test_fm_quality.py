@@ -23,9 +23,7 @@ def test_the_error_is_within_half_a_percent_of_myfm_at_eight_blocks(real_data, s
     )
     low, high = train["rating"].min(), train["rating"].max()
     fitted = Local(FM(), train, Feedback("ratings", (low, high), high), 8, threads=2, context=context)
-    found = fitted.measure(test, "rmse")["rmse"]
-    print(f"{split}: {found:.4f}")
-    assert found <= WITHIN * peer
+    assert fitted.measure(test, "rmse")["rmse"] <= WITHIN * peer
 
 
 def test_genres_rank_withheld_films_and_noise_costs_under_a_percent(real_data):
