@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 from pyspark.sql.types import DataType
 
@@ -17,7 +18,7 @@ from spark_rec.engine.sizing import Size
 from spark_rec.errors import ConfigError
 from spark_rec.models.base import Model
 from spark_rec.models.fitted import Fitted, fit
-from spark_rec.models.trained import check_suits
+from spark_rec.models.trained import check_inputs, check_suits
 from spark_rec.storage.saved import Saved, read_model
 
 log = logging.getLogger(__name__)
@@ -73,6 +74,7 @@ def read_start(runner: Runner, job: Job, tables: Mapping[str, Table], asks: str 
     [model] = job.models([earlier.model.name] if earlier and not job.model.name else [])
     if asks:
         model = model.aimed(asks == "lists", asks == "ratings" and history.feedback.kind == "ratings")
+    check_inputs(model, job.input)
     check_suits(model, history.feedback)
     for kind, given in (("links", job.input.links), ("features", job.input.users)):
         if given and kind not in model.uses:
@@ -86,19 +88,26 @@ def read_start(runner: Runner, job: Job, tables: Mapping[str, Table], asks: str 
 def _check_agrees(job: Job, saved: Saved) -> None:
     """One job file can serve training and later runs, as long as it describes the saved model."""
     [asked] = job.models([job.model.name or saved.model.name])
+    given, trained = asked.model_dump(exclude_unset=True), saved.model.model_dump()
     pairs = {
         "model.name": (asked.name, saved.model.name),
-        **{
-            f"model.{key}": (getattr(asked, key), getattr(saved.model, key, None))
-            for key in job.hyperparameters
-        },
+        **{f"model.{key}": (given[key], trained.get(key)) for key in job.hyperparameters},
         "input.feedback": (job.input.feedback, saved.feedback.kind),
         "input.scale": (job.input.scale, saved.feedback.scale),
         "input.like_at": (job.input.like_at, saved.feedback.like_at),
         "input.context": (tuple(job.input.context) or None, saved.extras.context or tuple(job.input.context)),
     }
     for key, (wanted, actual) in pairs.items():
-        if wanted is not None and wanted != actual:
+        if not _describes(wanted, actual):
             raise ConfigError(
                 f"{key} is {wanted}, but the saved model has {actual}. Remove the setting, or train again."
             )
+
+
+def _describes(wanted: Any, actual: Any) -> bool:
+    """A setting may leave open what training has filled in, also inside the members of a blend."""
+    if isinstance(wanted, dict) and isinstance(actual, dict):
+        return all(_describes(value, actual.get(key)) for key, value in wanted.items())
+    if isinstance(wanted, list) and isinstance(actual, list):
+        return len(wanted) == len(actual) and all(map(_describes, wanted, actual))
+    return wanted is None or wanted == actual

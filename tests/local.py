@@ -62,10 +62,10 @@ def history(rows, feedback=STARS, chunks=1, repeats=None, **settings):
     given = InputSettings(**settings)
     calendar = sum((Calendar.of(part.times) for part in parts), Calendar())
     window, minimums = (
-        Window.of(given, calendar, len(table), "rows"),
+        Window.of(given, calendar, len(table), "rows", feedback.now),
         (given.min_user_rows, given.min_item_rows),
     )
-    feedback = replace(feedback, half_life=given.half_life)
+    feedback = replace(feedback, half_life=given.half_life, now=window.now)
     return History(Source(parts), feedback, repeats, types, size, {}, window=window, minimums=minimums)
 
 
@@ -140,7 +140,9 @@ class Local:
         self.engine = earlier.engine if earlier else ThreadEngine(blocks, task_memory, threads)
         self.feedback = feedback
         self.context = tuple(context)
-        tables = extra_tables(links, users, items, context)
+        tables = replace(
+            extra_tables(links, users, items, context), new_items="min_item_rows" not in settings
+        )
         rows = situated(rows, context)
         fitted = fit(
             self.engine,

@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
 
-from spark_rec.data.names import role_of
+from spark_rec.data.names import link_end, role_of
 from spark_rec.data.settings import InputSettings
 
 Row = list[str]
@@ -99,8 +99,9 @@ def _roles_named(row: Row, declared: set[str]) -> int:
     """How many roles a row names. Ids such as `u1` or `item-7` name none."""
     if any(map(_NUMBER.fullmatch, row[:1])):
         return 0
-    plain = (cell for cell in row if not _DIGIT.search(cell) and len(cell) > 1)
-    return len(({role_of(cell) for cell in plain} - {None}) | (declared & {cell.lower() for cell in row}))
+    plain = [cell for cell in row if not _DIGIT.search(cell) and len(cell) > 1]
+    named = {role_of(cell) or (" " not in cell and link_end(cell)) or None for cell in plain} - {None}
+    return len(named | (declared & {cell.lower() for cell in row})) + (row[0].lower() == "id")
 
 
 def _named_header(rows: list[Row], declared: set[str]) -> int | None:
@@ -121,7 +122,7 @@ def _named_header(rows: list[Row], declared: set[str]) -> int | None:
         start += 1
     row = rows[start]
     if len(row) == 1:
-        return start if counts[start] or row[0].lower() == "id" else None
+        return start if counts[start] else None
     # One known word is a header only if it is no value of its column, as `view` or `book` may be.
     recurs = any(a == b for other in rows[start + 1 :] for a, b in zip(row, other, strict=False) if a)
     return start if counts[start] and not recurs else None

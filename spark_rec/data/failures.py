@@ -45,7 +45,7 @@ def root_cause(error: Exception) -> str:
 
 
 def _trace(error: Exception) -> str:
-    return f"{error}\n{getattr(error, 'getStackTrace', str)() or ''}"
+    return f"{error}\n{getattr(error, '_stackTrace', None) or ''}"
 
 
 @contextmanager

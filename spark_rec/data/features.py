@@ -21,6 +21,7 @@ _CODES = {"id", "code", "zip", "zipcode", "postcode", "category", "type", "class
 _NUMBER = re.compile(r"[+-]?(\d[\d., \u00a0\u202f]*|\.\d+)([eE][+-]?\d+)?")
 _DATE = re.compile(r"(\d{1,4}([-/.])\w{1,3}\2\d{2,4}|(\d\d? \w{3,9}|\w{3,9} \d\d?,) \d{4})([ T]\d|$)")
 _MISSING = {"na", "n/a", "nan", "null", "none", "\\n", "-", "?"}
+_TITLES = ("title", "name", "description")
 _FEW_LEVELS = 24  # whole numbers with no more values than this are categories
 _FARTHEST = 3.0  # deviations from the mean, so that an outlier cannot swamp the other features
 
@@ -30,8 +31,8 @@ class Feature:
     """How a column becomes features. A saved model keeps this, to read later tables alike."""
 
     column: str
-    kind: Literal["categories", "number", "log"] = "categories"
-    """`log` is a number with a long tail, such as a price."""
+    kind: Literal["categories", "levels", "number", "log"] = "categories"
+    """`levels` are a few whole numbers, each a category. `log` is a number with a long tail."""
     mean: float = 0.0
     deviation: float = 1.0
 
@@ -110,7 +111,7 @@ class Spread:
     def feature(self, name: str) -> Feature:
         count, total, squares, log_total, log_squares, negatives = self.sums.tolist()
         if len(self.levels) <= _FEW_LEVELS and all(level.is_integer() for level in self.levels):
-            return Feature(name)
+            return Feature(name, "levels")
         mean, deviation = _moments(count, total, squares)
         if deviation > mean and not negatives:
             return Feature(name, "log", *_moments(count, log_total, log_squares))
@@ -125,5 +126,10 @@ def _moments(count: float, total: float, squares: float) -> Sequence[float]:
 
 
 def title_column(names: Sequence[str]) -> str | None:
-    endings = ("title", "name", "description")
-    return next((name for end in endings for name in names if "".join(words(name)).endswith(end)), None)
+    """An exact name wins over one such as `brand_name`."""
+    ranked = [
+        (len(said) > 1, _TITLES.index(said[-1]), name)
+        for name in names
+        if (said := words(name)) and said[-1] in _TITLES
+    ]
+    return min(ranked, key=lambda entry: entry[:2])[2] if ranked else None

@@ -17,6 +17,8 @@ class Feedback:
     like_at: float | None = None
     half_life: str | None = None
     """As in `input.half_life`. Blocks then have `weights`."""
+    now: float | None = None
+    """The epoch seconds that ages are counted from."""
 
     def strength(self, values: np.ndarray) -> np.ndarray:
         """How strongly each settled value says "like": 0 for no like, else 1 or the count."""

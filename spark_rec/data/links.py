@@ -1,13 +1,10 @@
 """Which columns of a table of social links hold the user, the friend and the weight."""
 
-from spark_rec.data.names import fit, words
+from spark_rec.data.names import fit, link_end, words
 from spark_rec.data.roles import holds_times, listing
 from spark_rec.data.settings import ColumnSettings, InputSettings
 from spark_rec.data.table import Table
 from spark_rec.errors import DataError
-
-_FROM = {"truster", "trustor", "source", "src", "from", "follower"}
-_TO = {"friend", "trustee", "trusted", "target", "dst", "to", "followee", "followed", "following", "contact"}
 
 
 def link_settings(table: Table, settings: InputSettings) -> InputSettings:
@@ -16,9 +13,14 @@ def link_settings(table: Table, settings: InputSettings) -> InputSettings:
     if table.header:
         weight = next((name for name in names if fit(name, "rating") or words(name) == ["trust"]), None)
         ids = [name for name in names if name != weight and not fit(name, "timestamp")]
-        friend = next((name for name in ids if _TO & {*words(name)}), None)
+        friend = next((name for name in ids if link_end(name) == "to"), None)
+        user = next((name for name in ids if link_end(name) == "from"), None)
+        if friend is None:
+            # Beside `followed` it is the one who follows, and otherwise the one who is followed.
+            friend = next((name for name in ids if "following" in words(name)), None)
+        if user is None:
+            user = next((name for name in ids if name != friend and fit(name, "user")), None)
         ids = [name for name in ids if name != friend]
-        user = next((name for name in ids if _FROM & {*words(name)} or fit(name, "user")), None)
         free = [name for name in ids if name != user]
         if len(free) == (user is None) + (friend is None):
             user = user or free.pop(0)

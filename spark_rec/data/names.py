@@ -15,6 +15,10 @@ _COUNTS = {"count", "counts", "cnt", "plays", "playcount", "quantity", "qty", "u
 _COUNTS |= {"listens", "purchases", "visits", "frequency", "freq", "playtime"}
 _VALUES = {"weight", "value", "score", "rate", "vote", "strength", "preference", "label", "liked"}
 _TIMES = {"timestamp", "ts", "datetime", "date", "time", "epoch", "at", "tstamp", "created", "updated"}
+_LINK_ENDS = {
+    "from": {"truster", "trustor", "source", "src", "from", "follower"},
+    "to": {"friend", "trustee", "trusted", "target", "dst", "to", "followee", "followed", "contact"},
+}
 _AGGREGATES = {"avg", "average", "mean", "predicted", "helpful"}
 _NEVER_VALUES = {"id", "no", "number", "code", "key", "index", "unnamed", "price", "age", "rank"}
 _NEVER_VALUES |= {"year", "month", "week", "day", "hour", "dt", "part", "partition", "bucket", "shard"}
@@ -50,6 +54,11 @@ def fit(name: str, role: str) -> int:
 
 def role_of(name: str) -> str | None:
     return next((role for role in ("user", "item", "rating", "timestamp") if fit(name, role)), None)
+
+
+def link_end(name: str) -> str | None:
+    """Whether a name is that of the column that a link comes `from`, or of the one that it goes `to`."""
+    return next((end for end, known in _LINK_ENDS.items() if known & {*words(name)}), None)
 
 
 def feedback_hint(name: str) -> Literal["ratings", "counts"] | None:

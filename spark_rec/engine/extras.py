@@ -49,6 +49,8 @@ class Extras:
     described: Described = field(default_factory=dict)
     counts: dict[str, Any] = field(default_factory=dict)
     """For the manifest, by key."""
+    new_items: bool = True
+    """Whether an item with features and no ratings joins the catalog."""
 
     @property
     def kinds(self) -> frozenset[str]:
@@ -69,10 +71,11 @@ class ExtraTables:
     users: FeatureTable | None = None
     items: FeatureTable | None = None
     context: tuple[str, ...] = ()
+    new_items: bool = True
 
     def blocks(self, history: Blocked[Block], known: Sequence[Blocked[pa.Array]] = ()) -> Extras:
         """`known` are the users and the items of a saved model, which match as those of `history` do."""
-        extras, engine = Extras(context=self.context), history.engine
+        extras, engine = Extras(context=self.context, new_items=self.new_items), history.engine
         if not (self.links or self.users or self.items):
             return extras
         raters = ids_of(history)
@@ -187,4 +190,6 @@ def read_extras(
         )
         for role, table in roles.items()
     }
-    return ExtraTables(links, read.get("user"), read.get("item"), tuple(settings.context))
+    return ExtraTables(
+        links, read.get("user"), read.get("item"), tuple(settings.context), settings.min_item_rows == 1
+    )

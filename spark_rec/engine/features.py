@@ -140,7 +140,7 @@ def _entries(role: str, described: Sequence[Feature], chunk: pa.Table) -> Entrie
         cells, field = chunk[str(at)].combine_chunks(), field_name(role, feature.column)
         if pa.types.is_floating(cells.type):
             given = np.flatnonzero(np.isfinite(numbers := cells.to_numpy(zero_copy_only=False)))
-            if feature.kind == "categories":
+            if feature.kind == "levels":
                 labels = pa.array(numbers[given].astype(np.int64)).cast(pa.string())
                 names.append(pc.binary_join_element_wise(field, labels, "="))
                 amounts.append(np.ones(len(given)))
@@ -164,7 +164,7 @@ def _titles(chunk: pa.Table) -> Table:
 
 def _one_title(table: Table) -> Table:
     smallest = table.to_arrow("id").group_by("id", use_threads=False).aggregate([("title", "min")])
-    return Table(smallest["id"].combine_chunks(), {"title": smallest["title_min"].combine_chunks()})
+    return Table(smallest["id"].combine_chunks(), {"title": smallest["title_min"].combine_chunks()}).sorted()
 
 
 def context_features(contexts: pa.Array, names: Sequence[str]) -> tuple[Block, np.ndarray]:

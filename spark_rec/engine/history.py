@@ -84,11 +84,11 @@ def read_history(
         source, notes = runner.read(ratings.rows, partial(_screen, clocked), narrow=True)
     profile = sum((profile for profile, _, _ in notes), Profile())
     found = settle_feedback(profile, ratings, settings, feedback)
-    found = replace(found, half_life=settings.half_life)
     repeats = settings.duplicates or ("latest" if found.kind == "ratings" else "sum")
     size = sum((sketch for _, sketch, _ in notes), Sketch()).size()
     calendar = sum((calendar for _, _, calendar in notes), Calendar())
-    window = Window.of(settings, calendar, profile.rows, table.key)
+    window = Window.of(settings, calendar, profile.rows, table.key, found.now)
+    found = replace(found, half_life=settings.half_life, now=window.now if settings.time_keys else None)
     summary = {"columns": ratings.columns, **profile.summary(), **window.summary()}
     # Rows that go with a model are few, and every one of them counts.
     minimums = (1, 1) if feedback else (settings.min_user_rows, settings.min_item_rows)

@@ -45,12 +45,15 @@ class Calendar:
     """The rows of each day since the epoch."""
     ends: dict[int, float] = field(default_factory=dict)
     """The latest time in each of those days."""
-    low: float = np.inf
+    dated: int = 0
+    """The rows whose times are numbers such as 20240403."""
 
     @classmethod
     def of(cls, times: np.ndarray | None) -> "Calendar":
-        if times is None or not len(seconds := _seconds(times[times != NO_TIME])):
+        if times is None or not len(times := times[times != NO_TIME]):
             return cls()
+        as_dates = bool(times.min() > 19e6 and times.max() < 21.1e6)
+        seconds = _seconds(times, as_dates)
         days = np.clip(seconds // _DAY, 0, _LAST_DAY).astype(np.int32)
         counts, ends = tally(days, _LAST_DAY + 1), np.full(_LAST_DAY + 1, -np.inf)
         np.maximum.at(ends, days, seconds)
@@ -58,12 +61,12 @@ class Calendar:
         return cls(
             Counter({day: int(counts[day]) for day in used}),
             {day: float(ends[day]) for day in used},
-            float(seconds.min()),
+            len(times) * as_dates,
         )
 
     def __add__(self, other: "Calendar") -> "Calendar":
         ends = self.ends | {day: max(end, self.ends.get(day, end)) for day, end in other.ends.items()}
-        return Calendar(self.days + other.days, ends, min(self.low, other.low))
+        return Calendar(self.days + other.days, ends, self.dated + other.dated)
 
     @property
     def rows(self) -> int:
@@ -71,16 +74,14 @@ class Calendar:
 
     @property
     def as_dates(self) -> bool:
-        """Whether the times are numbers such as 20240403."""
-        return bool(self.ends) and self.low > 19e6 and max(self.ends.values()) < 21.1e6
+        return self.dated == self.rows > 0
 
     def latest(self) -> float:
         """The latest time, in epoch seconds, passing over a few rows that lie far beyond the others."""
         days = sorted(self.days, reverse=True)
         later = np.cumsum([self.days[day] for day in days])
         usual = days[int(np.searchsorted(later, _STRAYS * self.rows, side="right"))]
-        end = self.ends[next(day for day in days if day <= usual + 30)]
-        return float(_seconds(np.array([end]), self.as_dates)[0])
+        return self.ends[next(day for day in days if day <= usual + 30)]
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,10 @@ class Window:
     as_dates: bool = False
 
     @classmethod
-    def of(cls, settings: InputSettings, calendar: Calendar, rows: int, key: str) -> "Window":
+    def of(
+        cls, settings: InputSettings, calendar: Calendar, rows: int, key: str, then: float | None = None
+    ) -> "Window":
+        """`then` is the present of the model that the rows go with, and time does not run back from it."""
         if not settings.time_keys:
             return cls(as_dates=calendar.as_dates)
         if rows - calendar.rows > settings.max_malformed * rows or not calendar.rows:
@@ -103,13 +107,13 @@ class Window:
                 f"{settings.time_keys[0]} needs the time of each row, but {rows - calendar.rows:,} of the "
                 f"{rows:,} rows of {key} have none. Name the column with input.columns.timestamp."
             )
-        if calendar.latest() < _EARLIEST:
+        if not _EARLIEST < calendar.latest() < _LAST_DAY * _DAY:
             raise DataError(
-                f"{settings.time_keys[0]} needs dates or epoch times, but the times of {key} are small "
+                f"{settings.time_keys[0]} needs dates or epoch times, but the times of {key} are other "
                 "numbers, such as a spreadsheet's day counts. Export them as ISO dates."
             )
         until = moment(settings.until) if settings.until else np.inf
-        now, since = min(until, calendar.latest()), -np.inf
+        now, since = min(until, max(calendar.latest(), then or 0)), -np.inf
         if settings.since:
             span = duration(settings.since)
             since = now - span if span else moment(settings.since)

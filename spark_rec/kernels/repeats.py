@@ -46,8 +46,10 @@ class Repeats(NamedTuple):
         return np.maximum.reduceat(per_row[self.order], self.starts)
 
     def mean(self, per_row: np.ndarray, sizes: np.ndarray | None) -> np.ndarray:
-        """Weighted by the magnitudes of `sizes`."""
-        shares = np.ones(len(per_row)) if sizes is None else np.abs(sizes[self.order], dtype=float) + 1e-30
+        """Weighted by the positive `sizes`: a return does not make a purchase recent."""
+        shares = (
+            np.ones(len(per_row)) if sizes is None else np.maximum(sizes[self.order], 0, dtype=float) + 1e-30
+        )
         sums = np.add.reduceat(per_row[self.order] * shares, self.starts)
         return (sums / np.add.reduceat(shares, self.starts)).astype(np.float32)
 

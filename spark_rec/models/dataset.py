@@ -81,7 +81,7 @@ class Dataset:
         if not (extras.links or extras.users or extras.items):
             return replace(plain, extras=extras, plain=plain)
         user_ids = with_ids_of(ids_of(plain.users), extras.links, extras.users)
-        item_ids = with_ids_of(ids_of(plain.items), extras.items)
+        item_ids = with_ids_of(ids_of(plain.items), extras.items if extras.new_items else None)
         extras = replace(
             extras,
             links=extras.links and among(each(Block.rows, extras.links, user_ids), user_ids),

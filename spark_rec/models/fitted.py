@@ -10,6 +10,7 @@ from spark_rec.engine.blocks import Block, Entries
 from spark_rec.engine.dataflow import Blocked, Engine, each
 from spark_rec.engine.extras import Extras, ExtraTables, union
 from spark_rec.engine.history import History
+from spark_rec.engine.ids import find
 from spark_rec.engine.tables import Table, ids_of
 from spark_rec.errors import ConfigError, DataError
 from spark_rec.models.base import Model
@@ -24,6 +25,8 @@ from spark_rec.recommend.ranked import Ranked
 from spark_rec.recommend.scorer import Role
 from spark_rec.recommend.settings import RecommendSettings, SimilarSettings
 from spark_rec.recommend.similar import similar_table
+
+_NEARLY_ALL = 0.9  # of a model's users; some will have closed their accounts
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,9 @@ class Fitted:
         given = tables.blocks(seen, [ids_of(trained.users), ids_of(trained.items)])
         trained = replace(trained, extras=replace(trained.extras, titles=given.titles, counts=given.counts))
         given = replace(used(given, trained.model.uses), context=tables.context)
-        return replace(self, trained=trained.with_items(given.items) if given.items else trained, given=given)
+        if given.items and given.new_items:
+            trained = trained.with_items(given.items)
+        return replace(self, trained=trained, given=given)
 
     def serving(self, history: History | None, keep_others: bool = False) -> "Fitted":
         """The model with the users of `history` folded in, and those who have only links or features."""
@@ -66,8 +71,10 @@ class Fitted:
         if given.links or given.users:
             listed = with_ids_of(ids_of(records), given.links, given.users)
             records = each(_with_newcomers, records, listed, trained.users)
-            seen = seen and each(_with_rows, seen, records)
-        return replace(self, trained=trained.folded_in(records, keep_others, given), history=seen)
+        folded = trained.folded_in(records, keep_others, given)
+        if seen and trained.model.uses and (history is None or (not keep_others and _has_all(seen, trained))):
+            seen = each(_with_rows, seen, folded.users)
+        return replace(self, trained=folded, history=seen)
 
     def recommend(self, history: History | None, settings: RecommendSettings, filters: Filters) -> Output:
         check_answers(self.trained.model, "recommend", settings)
@@ -119,6 +126,17 @@ class Fitted:
         if filters.contexts:
             trained = replace(trained, users=filters.contexts.attach(trained.users))
         return trained, served.history
+
+
+def _has_all(seen: Blocked[Block], trained: Trained) -> bool:
+    """Whether these are everyone's histories. Only then is a user who is missing known to have none."""
+
+    def count(block: Block, users: Table) -> np.ndarray:
+        raters = users.ids.filter(users["interactions"] > 0)
+        return np.array([np.count_nonzero(find(raters, block.ids) >= 0), len(raters)])
+
+    present, raters = each(count, seen, trained.users).total()
+    return bool(present >= _NEARLY_ALL * raters)
 
 
 def _nothing(users: Table, items: Table) -> Block:

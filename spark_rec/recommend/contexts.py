@@ -44,7 +44,7 @@ class Contexts:
 
 def _distinct(table: Table) -> Table:
     rows = table.to_arrow("user").group_by(["user", "context"], use_threads=False).aggregate([])
-    return Table(rows["user"].combine_chunks(), {"context": rows["context"].combine_chunks()})
+    return Table(rows["user"].combine_chunks(), {"context": rows["context"].combine_chunks()}).sorted()
 
 
 def _listed_twice(table: Table) -> list[str]:

@@ -6,6 +6,9 @@ from types import SimpleNamespace
 import pytest
 from pyspark.sql.types import LongType
 
+from spark_rec.data.dialect import sniff
+from spark_rec.data.features import title_column
+from spark_rec.data.links import link_settings
 from spark_rec.data.settings import InputSettings
 from spark_rec.data.sources import Table, read_table
 from spark_rec.engine.dataflow import Source
@@ -118,3 +121,26 @@ def test_dates_and_many_whole_numbers_are_scaled_unless_they_are_codes(entries, 
     assert {name for _, name in entries("users", text, features=["age"])} == {"user.age"}
     with pytest.raises(DataError, match="Did you mean age"):
         entries("users", text, features=["aged"])
+
+
+@pytest.mark.parametrize(
+    "header, user",
+    [
+        ("source,target", "source"),
+        ("trustee,truster", "truster"),
+        ("user_id,follower_id", "follower_id"),
+        ("follower_id,following_id", "follower_id"),
+        ("followed_user_id,following_user_id", "following_user_id"),
+        ("friendID,userID", "userID"),
+    ],
+)
+def test_names_tell_the_header_and_the_direction_of_links(header, user):
+    dialect = sniff(f"{header}\nann,bob\nbob,eve\n", InputSettings())
+    assert dialect.header == header.split(",")
+    table = SimpleNamespace(types=dict.fromkeys(dialect.names), header=True)
+    assert link_settings(table, InputSettings()).columns.user == user
+
+
+def test_an_id_column_marks_a_header_and_an_exact_name_the_title():
+    assert sniff("id,genre,brand\nab,Drama,Acme\ncd,War,Zed\n", InputSettings()).header
+    assert title_column(["brand_name", "subtitle", "Name", "description"]) == "Name"

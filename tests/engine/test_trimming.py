@@ -42,9 +42,10 @@ def test_each_row_is_halved_once_for_every_half_life_of_its_age(times):
     assert strengths(plays(times), half_life="10 days") == pytest.approx(expected)
 
 
-def test_a_stray_date_in_the_future_does_not_age_the_others():
-    rows = [(user, "a", 1, moment(DAYS[user % 2])) for user in range(2000)] + [
-        (0, "b", 1, moment("2099-01-01"))
+@pytest.mark.parametrize("spelled", [moment, lambda day: int(day.replace("-", ""))], ids=["epoch", "digits"])
+def test_a_stray_date_in_the_future_does_not_age_the_others(spelled):
+    rows = [(user, "a", 1, spelled(DAYS[user % 2])) for user in range(2000)] + [
+        (0, "b", 1, spelled("2099-01-01"))
     ]
     found = strengths(rows, half_life="10 days")
     assert (found[0, "a"], found[1, "a"], found[0, "b"]) == (0.5, 1, 1)
@@ -90,3 +91,14 @@ def test_what_cannot_be_trimmed_is_refused():
     ):
         with pytest.raises(ConfigError, match=f"input.{key}"):
             InputSettings(**{key: value})
+
+
+def test_a_return_does_not_make_a_purchase_recent():
+    rows = [(1, "a", 5, moment(DAYS[0])), (1, "a", -1, moment(DAYS[3]))]
+    assert strengths(rows, half_life="10 days") == pytest.approx({(1, "a"): 4 / 8})
+
+
+def test_a_history_that_goes_with_a_model_is_as_old_as_it_was_there():
+    rows = plays(SPELLINGS["seconds"])
+    known = history(rows, COUNTS, half_life="10 days").feedback
+    assert strengths(rows[:1], known, half_life="10 days") == {(1, "a"): 4 / 8}

@@ -5,12 +5,14 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from spark_rec.engine.dataflow import each
+from spark_rec.engine.dataflow import Source, each
 from spark_rec.engine.extras import context_features, fields_of
 from spark_rec.engine.tables import Table
+from spark_rec.engine.threads import ThreadEngine
 from spark_rec.errors import DataError
 from spark_rec.models.base import Model, Parameters
 from spark_rec.models.baselines.baseline import Baseline
+from spark_rec.recommend.contexts import Contexts
 from tests.local import Local, cells
 
 RATINGS = [(1, "a", 5), (1, "b", 1), (2, "a", 4), (3, "c", 2)]
@@ -128,9 +130,11 @@ def test_new_items_are_read_as_the_first_ones_were():
 
 def test_folding_in_takes_given_links_before_saved_ones():
     model = Local(Witness(), RATINGS, links=[(1, 2), (2, 3), (3, 1)], blocks=3)
-    lists = model.given(links=[(2, 1), (3, 2), (8, 3), (8, 99)]).lists(1, ratings=RATINGS[:3])
+    later = model.given(links=[(2, 1), (3, 2), (8, 3), (8, 99)])
+    assert sorted(later.lists(1, ratings=RATINGS)) == [1, 2, 3, 8]
+    assert sorted(later.lists(1, ratings=RATINGS[:3])) == [1, 2]
     assert cells(SEEN["extras"].links) == {(1, 2): 1, (2, 1): 1, (8, 3): 1}
-    assert ids(SEEN["history"]) == sorted(lists) == [1, 2, 8]
+    assert ids(SEEN["history"]) == [1, 2, 8]
 
 
 @pytest.mark.parametrize("blocks, chunks", [(1, 1), (3, 2)])
@@ -157,3 +161,21 @@ def test_contexts_as_features():
     assert named[0] == named[2] == ["context.place=out", "context.with="]
     assert named[1] == ["context.place=home", "context.with=a=b"]
     assert set(fields_of(block.column_ids).to_pylist()) == {"context.place", "context.with"}
+
+
+def test_users_with_only_links_are_served_again_with_everyones_history():
+    model = Local(Witness(), RATINGS, links=[(9, 1)])
+    assert sorted(model.lists(1, ratings=RATINGS)) == [1, 2, 3, 9]
+
+
+def test_features_do_not_bring_back_items_under_the_minimum():
+    assert Local(Witness(), RATINGS, items=ITEMS, min_item_rows=2).items.ids.to_pylist() == ["a"]
+
+
+def test_a_user_with_two_contexts_is_found_wherever_they_stand():
+    engine = ThreadEngine(1, 1 << 30)
+    users = each(lambda _: Table(pa.array(range(50))), engine.index())
+    for twice in range(50):
+        rows = pa.table({"user": [*range(50), twice], "context": ["home"] * 50 + ["out"]})
+        with pytest.raises(DataError, match=f"user {twice} two contexts"):
+            Contexts("", Source([rows])).attach(users)
