@@ -1,6 +1,7 @@
 """A trained machine at work: new users and items, and scores in a context."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -60,8 +61,8 @@ class Served:
                 Problem.penalized(penalty.ridges(block.matrix.sizes), centers), precision=precision
             )
 
-        problem, situated = each(posed, history, anchors), trained.extras.situated
-        if situated is None:
+        problem: Blocked[Any] = each(posed, history, anchors)
+        if (situated := trained.extras.situated) is None:
             side = Side.of(units.ratings(history), ids_of(trained.items), size)
             return each(drawn, half_step(side, Posed(), problem, each(units.rows, trained.items)))
         records = Records.of(units.ratings(situated), trained.extras.context)
@@ -104,7 +105,9 @@ class Served:
             each(Table.select, self._known(side), "factors", "bias")
             for side in (trained.users, trained.items)
         ]
-        plain = Dense(*sides, trained.shape.items, mean=trained.shared["mean"]).score(users, items)
+        plain = Dense(sides[0], sides[1], trained.shape.items, mean=trained.shared["mean"]).score(
+            users, items
+        )
         return each(
             _with_contexts, plain, sides[0], users, lookup(items, sides[1]), items, *self._contexts(contexts)
         )
