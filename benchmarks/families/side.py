@@ -6,7 +6,7 @@ from benchmarks.families.neighbors import AT_SCALE
 from benchmarks.make_extras import CONTEXT
 
 LINKS = "input.links={folder}/links.parquet"
-ITERATIONS = 5
+ITERATIONS = 3
 
 
 def _social(model: str, reference: str, figures: dict[str, float]) -> Quality:
