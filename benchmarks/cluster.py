@@ -103,11 +103,10 @@ def end_tree(root: psutil.Process) -> None:
     """Kill a process and all that it has started, as the loss of their machine would."""
     with suppress(psutil.NoSuchProcess):
         root.suspend()
-        family = [root, *root.children(recursive=True)]
-        for process in family:
+        for process in [root, *root.children(recursive=True)]:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
-        psutil.wait_procs(family, timeout=_STOP_SECONDS)
+        root.wait(_STOP_SECONDS)
 
 
 def _logged(process: psutil.Popen, log: Path, pattern: str) -> str:
