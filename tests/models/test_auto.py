@@ -226,3 +226,18 @@ def test_rounds_choose_as_the_thread_engine_does(spark, searched):
     ) as model:
         table = model.recommend(5).toPandas().sort_values(["user", "rank"], ignore_index=True)
     assert_frame_equal(table, searched.recommend(5), check_exact=True)
+
+
+@pytest.mark.slow
+def test_a_saved_blend_keeps_the_users_whom_only_one_member_knows(spark, tmp_path):
+    ratings = spark.createDataFrame(RATINGS.rename(columns={"value": "rating"}))
+    links = spark.createDataFrame([(777, 1), (2, 4)], "user long, friend long")
+    model = sr.Auto(members=[*RANKERS[:2], {"name": "friends"}, *RATERS])
+    with model.fit(ratings, links=links) as fitted:
+        fitted.save(tmp_path / "model")
+        expected = sorted(fitted.recommend(3).collect())
+    assert {row.source for row in expected if row.user == 777} == {"auto"}
+    with sr.load(spark, tmp_path / "model") as loaded:
+        assert sorted(loaded.recommend(3).collect()) == expected
+        folded = loaded.recommend(3, ratings=ratings).collect()
+        assert sorted(row[:3] for row in folded if row.user != 777) == [row[:3] for row in expected[:-3]]

@@ -95,7 +95,8 @@ def packed(members: Sequence[Trained], factors: Sequence[float], data: Dataset) 
     dense = next((member for member in members if "factors" in member.blanks[1].columns), None)
     users: Learned = {}
     items: Learned = {}
-    tables, layouts = {}, []
+    tables: dict[str, Blocked[Table]] = {}
+    layouts = []
     for place, (member, name, factor) in enumerate(zip(members, names, factors, strict=True)):
         prefix, bare = (
             f"{name}_{place}_" if names.count(name) > 1 else f"{name}_",

@@ -27,8 +27,9 @@ log = logging.getLogger(__name__)
 _SALT = 15_485_863  # so that the slice is not the one that `evaluate` has taken out with the same seed
 _FEWEST_ROWS, _FEWEST_USERS = 3000, 50  # below which a validation slice tells only noise
 _MOST_ROWS, _BYTES_PER_ROW = 3_000_000, 300  # of the sample
+_SAMPLED_FROM = 300_000  # rows: a smaller sample is so much sparser that it favors other models
 _BUDGET, _ROWS_PER_SECOND = (8, 40), 25_000  # the work that the first family may spend
-_LEAST_TRIALS = 3  # of the first family, which the sample must be small enough to allow
+_LEAST_TRIALS = 3  # of the first family, which the sample should be small enough to allow
 _CHEAP = 60  # a family whose final training costs less than this, or than twice the first's, may be tried
 _ENOUGH = {"likes": 3000, "ratings": 30_000}  # users or ratings to judge by: fewer take several folds
 _PLENTY = {"likes": 8000, "ratings": 200_000}  # more are not judged
@@ -119,7 +120,8 @@ def _bench(
     memory, entries = data.engine.task_memory, data.shape.interactions + load.links + load.features
     budget = effort * float(np.clip(load.rows / _ROWS_PER_SECOND, *_BUDGET))
     most = min(_MOST_ROWS, memory / _BYTES_PER_ROW)
-    share = min(most / entries, budget / _LEAST_TRIALS / first.cost(data, load))
+    share = max(budget / _LEAST_TRIALS / first.cost(data, load), effort * _SAMPLED_FROM / load.rows)
+    share = min(share, most / entries)
     share = min(1.0, max(share, _FEWEST_ROWS / load.rows, _FEWEST_USERS / load.users))
     sample = load.sampled(share)
     judges = min(sample.users, HELD_OUT * sample.rows) if target == "likes" else HELD_OUT * sample.rows

@@ -46,7 +46,9 @@ class Sample:
         def held(block: Block) -> Blocked[Block]:
             return each(lambda _: block, engine.index())
 
-        links, users, items = (block and held(block) for block in (self.links, self.users, self.items))
+        links, users, items = (
+            held(block) if block else None for block in (self.links, self.users, self.items)
+        )
         return Dataset.of(held(self.records), feedback, Extras(links, users, items, context=context))
 
     @staticmethod
