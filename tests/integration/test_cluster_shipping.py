@@ -64,9 +64,9 @@ def archive(cluster, name):
 def kernels_saved(cluster, spark, tmp_path):
     """Run the job and check its table. Gives the files of the kernels that each executor has cached."""
 
-    def run(options, job_file, driver_path):
+    def run(options, driver_path):
         output, earlier = cluster.folder / tmp_path.name, cluster.executor_logs()
-        job = "recommend.py", job_file, "--output", output
+        job = "--files", "shipped/nightly.toml", "recommend.py", "nightly.toml", "--output", output
         with submitted(
             cluster, tmp_path / "log", *options, *job, user=USER, PYTHONPATH=driver_path
         ) as driver:
@@ -84,15 +84,15 @@ def kernels_saved(cluster, spark, tmp_path):
 
 
 def test_py_files_compile_once_in_each_executors_own_folder(cluster, kernels_saved):
-    options = ["--py-files", archive(cluster, "spark-rec.zip"), "--files", "shipped/nightly.toml"]
+    options = ["--py-files", archive(cluster, "spark-rec.zip")]
     options += ["--conf", f"spark.executorEnv.PYTHONPATH={LIBRARIES}"]
-    saved = kernels_saved(options, "nightly.toml", LIBRARIES)
+    saved = kernels_saved(options, LIBRARIES)
     assert len({re.search("blockmgr-[^/]*", file)[0] for files in saved for file in files}) == WORKERS
 
 
 def test_an_archive_is_all_that_a_bare_python_needs(cluster, kernels_saved):
     options = ["--archives", f"{archive(cluster, 'spark-rec.tar.gz')}#env"]
-    options += ["--conf", "spark.executorEnv.PYTHONPATH=env", "--files", "shipped/nightly.toml#job.toml"]
+    options += ["--conf", "spark.executorEnv.PYTHONPATH=env"]
     installed = os.pathsep.join([str(archive(cluster, "driver.zip")), LIBRARIES])
-    saved = kernels_saved(options, "job.toml", installed)
+    saved = kernels_saved(options, installed)
     assert all("env/spark_rec/kernels/__pycache__" in file for files in saved for file in files)
