@@ -25,7 +25,9 @@ test: $(TEST_VENV)/.installed-test
 test-slow: $(TEST_VENV)/.installed-test
 	$(TEST_VENV)/bin/pytest -m slow $(ARGS)
 
-test-integration: test-servers test-iceberg test-delta
+# Maven's cache takes one writer at a time, so the jars come first.
+test-integration: .cache/jars/servers .cache/jars/iceberg .cache/jars/delta
+	$(MAKE) --jobs=2 --output-sync=target test-servers test-iceberg test-delta
 
 test-servers: .venv/.installed-test .cache/jars/servers .cache/seaweedfs/bin/weed | server-programs
 	$(BIN)/pytest -m integration tests/integration --ignore tests/integration/formats $(ARGS)

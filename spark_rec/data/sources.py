@@ -93,6 +93,13 @@ def _files(spark: SparkSession, path: str, settings: InputSettings, key: str) ->
     if not found:
         raise DataError(f"{key} does not exist: {path}. Check the path and the step that writes it.")
     file, head = next(_heads(found, key), (location, b""))
+    folder = file.parent
+    while "=" in folder.name or folder.name == "data":
+        folder = folder.parent
+    if head.startswith(b"PAR1"):
+        # The path may name only a partition of such a table.
+        for entry in filter(Location.is_folder, (folder / "_delta_log", folder / "metadata")):
+            _refuse_table_files(entry, key)
     if not head:
         hidden = any(each.name.startswith(("_", ".")) for each in found)
         note = " Spark passes over names that start with _ or a period." * hidden

@@ -66,7 +66,8 @@ class Target:
         return run_id
 
     def read(self, *columns):
-        self.spark.catalog.refreshTable(self.name)
+        if self.format != "delta":  # which always reads its latest version
+            self.spark.catalog.refreshTable(self.name)
         return sorted(tuple(row[name] for name in columns) for row in self.spark.table(self.name).collect())
 
     def occupy(self):

@@ -89,9 +89,14 @@ def seaweedfs(folder, port, access_key, secret_key):
         with direct.open(request):
             return True
 
-    with running(command, folder / "log", cwd=folder):
-        wait_for(make_bucket, f"SeaweedFS, whose log is in {folder}")
-        yield "s3a://shop"
+    try:
+        with running(command, folder / "log", cwd=folder):
+            wait_for(make_bucket, f"SeaweedFS, whose log is in {folder}")
+            yield "s3a://shop"
+    finally:
+        for number in (port, *ports.values()):
+            for leftover in Path("/tmp").glob(f"seaweedfs-*-{number}.sock"):
+                leftover.unlink()
 
 
 @dataclass

@@ -42,6 +42,10 @@ def session(folder, options):
         "spark.driver.memory": "2g",
         "spark.driver.extraJavaOptions": flags,
         "spark.sql.shuffle.partitions": "2",
+        # The tables have a few rows, so planning and compiling queries is nearly all of the time.
+        "spark.sql.adaptive.enabled": "false",
+        "spark.sql.codegen.wholeStage": "false",
+        "spark.sql.codegen.cache.maxEntries": "2000",
         "spark.sql.warehouse.dir": str(folder / "warehouse"),
     }
     # With a cache of its own, this one JVM neither writes a class archive nor displaces the user's.

@@ -13,15 +13,19 @@ def target(spark, tmp_path):
 
 
 class TestParquetTable(Promises):
-    hooks = [(ParquetTable, "_sql")]
+    hooks = [(ParquetTable, "_point_at")]
 
 
 def test_a_folder_with_punctuation_stays_text(target, tmp_path):
-    target.folder = tmp_path / "it's 100% ${HOME} [1]"
+    target.folder = tmp_path / "it's 100% $HOME #1"
     for text in ("first", "second"):
         run_id = target.publish({"text": [text]})
         assert target.read("text") == [(text,)]
         assert target.sink().run_id() == run_id
+    target.folder = tmp_path / "out[1]"
+    with pytest.raises(ConfigError, match="glob"):
+        target.publish({"text": ["third"]})
+    assert target.read("text") == [("second",)]
 
 
 def test_a_missing_connector_is_refused_before_any_work(target):

@@ -60,7 +60,8 @@ class TestPostgresTable(CopyPromises):
 def test_grants_views_indexes_and_comments_last(target, postgres):
     first = target.publish({"text": ["old"], "rank": [1]})
     postgres.sql(
-        f"""CREATE ROLE website; GRANT USAGE ON SCHEMA shop TO website; GRANT SELECT ON {target.name} TO website;
+        f"""CREATE ROLE website; GRANT USAGE ON SCHEMA shop TO website;
+        GRANT SELECT ON {target.name} TO website;
         CREATE VIEW shop.best AS SELECT text FROM {target.name} WHERE rank = 1;
         CREATE INDEX by_rank ON {target.name} (rank);
         COMMENT ON TABLE {target.name} IS 'Ann''s. spark-rec: lists of run {first}';"""

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
-from pyspark.sql import DataFrame, Row, SparkSession
+from pyspark.sql import DataFrame, DataFrameWriterV2, Row, SparkSession
 from pyspark.sql import functions as F
 
 from spark_rec.data.failures import root_cause
@@ -76,12 +76,16 @@ class CatalogTable(Sink):
         named = first == _SESSION_CATALOG or self.spark.conf.get(f"spark.sql.catalog.{first}", None)
         return first if named and len(self._parts) > 1 else self.spark.catalog.currentCatalog()
 
+    def _is_taken(self) -> bool:
+        if taken := self.spark.catalog.tableExists(self._name):
+            # Another job may have changed the table since this session first saw it.
+            self.spark.catalog.refreshTable(self._name)
+        return taken
+
     def _exists(self) -> bool:
         """Whether our table exists. Raises if another has its name."""
-        if not self.spark.catalog.tableExists(self._name):
+        if not self._is_taken():
             return False
-        # Another job may have changed the table since this session first saw it.
-        self.spark.catalog.refreshTable(self._name)
         marks = {row.key: row.value for row in self._sql(f"SHOW TBLPROPERTIES {self._name}")}
         self._require_ours(marks.get(_HOLDS))
         if marks.get(_FORMAT) != self.format:
@@ -105,6 +109,9 @@ class CatalogTable(Sink):
         writer = rows.writeTo(self._name).using(self.format).options(**options)
         for key, value in self._marks.items():
             writer = writer.tableProperty(key, value)
+        self._create(writer)
+
+    def _create(self, writer: DataFrameWriterV2) -> None:
         writer.create()
 
     def _sql(self, statement: str) -> list[Row]:
@@ -140,9 +147,20 @@ class ParquetTable(CatalogTable):
         super()._check_catalog()
 
     def _switch(self, rows: DataFrame, folder: Location, run_id: str, exists: bool) -> None:
+        if folder.for_reader != str(folder):
+            raise ConfigError(
+                f"Spark would take the location of {self.shown} for a glob, so nothing was published. "
+                "Choose an output.path with none of these characters: * ? [ ] { } \\"
+            )
         pin = f"_pin-{hashlib.sha256(self._name.lower().encode()).hexdigest()[:16]}"
         (folder.parent / pin).write_text("")
         flush(folder.parent)
+        self._point_at(folder, rows, exists)
+        for run in folder.parent.parent.children():
+            if run.name != run_id and (run / pin).exists():
+                (run / pin).delete()
+
+    def _point_at(self, folder: Location, rows: DataFrame, exists: bool) -> None:
         location = f"LOCATION {_literal(str(folder))}"
         if exists:
             self._sql(f"ALTER TABLE {self._name} SET {location}")
@@ -152,9 +170,6 @@ class ParquetTable(CatalogTable):
                 f"CREATE TABLE {self._name} ({_declared(_types(rows))}) USING parquet {location} "
                 f"TBLPROPERTIES ({marks})"
             )
-        for run in folder.parent.parent.children():
-            if run.name != run_id and (run / pin).exists():
-                (run / pin).delete()
 
     def _current_run(self) -> str | None:
         facts = {row.col_name: row.data_type for row in self._sql(f"DESCRIBE EXTENDED {self._name}")}
@@ -181,13 +196,9 @@ class IcebergTable(CatalogTable):
 
 
 class DeltaTable(CatalogTable):
-    """Each run is a version, with the run's id in its user metadata. It may be a folder: delta.`path`."""
+    """Each run is a version, with the run's id in its user metadata."""
 
     format = "delta"
-
-    def _check_catalog(self) -> None:
-        if not (self._parts[0] == "delta" and "/" in self._parts[-1]):
-            super()._check_catalog()
 
     def _switch(self, rows: DataFrame, folder: Location, run_id: str, exists: bool) -> None:
         with overriding(self.spark, {"spark.databricks.delta.commitInfo.userMetadata": f"{_RUN}={run_id}"}):
@@ -196,6 +207,25 @@ class DeltaTable(CatalogTable):
     def _current_run(self) -> str | None:
         notes = (row.userMetadata or "" for row in self._sql(f"DESCRIBE HISTORY {self._name}"))
         return next((note.partition("=")[2] for note in notes if note.startswith(f"{_RUN}=")), None)
+
+
+class DeltaFolder(DeltaTable):
+    """A Delta table that no catalog lists, named as delta.`path`."""
+
+    def _check_catalog(self) -> None:
+        """A folder needs no database."""
+
+    def _is_taken(self) -> bool:
+        # Delta's own answer is yes for any path.
+        folder = Location(self.spark, self._parts[-1])
+        log = folder / "_delta_log"
+        if not log.exists() and folder.exists() and (folder.children() or not folder.is_folder()):
+            self._require_ours(None)
+        return bool(log.children("[0-9]*"))
+
+    def _create(self, writer: DataFrameWriterV2) -> None:
+        # `create` would refuse the uncommitted files of a first run that died.
+        writer.createOrReplace()
 
 
 def _types(rows: DataFrame) -> dict[str, str]:

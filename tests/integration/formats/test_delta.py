@@ -3,7 +3,7 @@ import pytest
 from spark_rec.data.settings import InputSettings
 from spark_rec.data.sources import read_table
 from spark_rec.errors import ConfigError
-from tests.integration.promises import CopyPromises, Target, pairs
+from tests.integration.promises import CopyPromises, Target
 from tests.integration.sessions import documented, jars, metastore, session
 
 
@@ -30,10 +30,15 @@ class TestDeltaTable(CopyPromises):
 def test_a_folder_as_output_and_as_input_has_only_its_latest_rows(spark, target, tmp_path):
     target.name = f"delta.`{tmp_path}/lake/lists`"
     target.sink().check()
-    target.publish({"user": [1], "item": ["old"]})
-    last = target.publish({"user": [2], "item": ["new"]})
-    assert target.sink().run_id() == last
-    assert pairs(read_table(spark, f"{tmp_path}/lake/lists", InputSettings()).frame) == [(2, "new")]
+    CopyPromises().test_a_copy_that_fails_halfway_changes_nothing(target)
+    assert read_table(spark, f"{tmp_path}/lake/lists", InputSettings()).frame.collect() == [("second",)]
+
+
+def test_a_folder_of_other_files_is_left_alone(target, tmp_path):
+    (tmp_path / "theirs.parquet").touch()
+    target.name = f"delta.`{tmp_path}`"
+    with pytest.raises(ConfigError, match="did not make it"):
+        target.sink().check()
 
 
 def test_a_table_is_not_taken_for_one_of_another_format(target):
