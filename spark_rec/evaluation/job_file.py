@@ -8,7 +8,7 @@ import tomli_w
 
 from spark_rec.environment import as_written, is_referenced
 from spark_rec.settings import Settings
-from spark_rec.storage.redaction import HIDDEN, mask, redact
+from spark_rec.storage.redaction import HIDDEN, is_secret, mask
 
 _REFERENCE = re.compile(r"\$\{\w+\}")
 # The model is replaced, and the rest belongs to one run.
@@ -58,7 +58,7 @@ def _public(tree: Mapping[str, Any], prefix: str, secret: list[str]) -> dict[str
 
 def _reveals(key: str, value: Any) -> bool:
     if not is_referenced(key, value):
-        return redact({key: value}) != {key: value}
+        return is_secret(key) or mask(str(value)) != str(value)
     # A reference may stand beside a secret that is spelled out.
     text = _REFERENCE.sub(HIDDEN, str(as_written(key, value)))
     return mask(text) != text

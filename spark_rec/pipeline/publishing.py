@@ -96,7 +96,7 @@ def publish(spark: SparkSession, job: Job, question: Question | None) -> dict[st
         for name in answers:
             gates.check_rows(name, manifest)
         if not backfill:
-            gates.check_users(names[0], manifest, run.ledger)
+            gates.check_users(names, manifest, run.ledger)
         with stage("Writing"):
             _write(runner, run, job, fitted, answers)
         manifest["seconds"] = timings.seconds | {"Total": round(time.perf_counter() - started, 3)}

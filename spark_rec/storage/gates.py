@@ -1,7 +1,7 @@
 """The checks that stand between a finished table and its readers."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -81,28 +81,35 @@ class Gates:
             )
         self._pass("rows", rows, f">= {least}")
 
-    def check_users(self, name: str, manifest: Manifest, ledger: Ledger) -> None:
-        """Compare the model with the published one, and lists with the last for the same request."""
-        earlier = _manifests(ledger, name) if self._settings.max_drop < 1 else []
-        if earlier:
-            self._compare(
-                "users in the model", manifest, earlier[0], lambda each: each["model"]["shape"]["users"]
-            )
-        if "lists" in manifest.get(name, {}):
-            request = redact(_request(name, manifest))
-            if same := next((each for each in earlier if _request(name, each) == request), None):
-                what = "items served" if name in _BY_ITEM else "users served"
-                self._compare(what, manifest, same, lambda each: _served(each[name]))
+    def check_users(self, names: Sequence[str], manifest: Manifest, ledger: Ledger) -> None:
+        """Compare the model with the published ones, and lists with the last for the same request."""
+        if self._settings.max_drop >= 1:
+            return
+        name, earlier = names[0], _manifests(ledger, names[0])
+        for then in earlier[:1] + [last for other in names[1:] for last in _manifests(ledger, other)[:1]]:
+            now, before = (facts["model"]["shape"]["users"] for facts in (manifest, then))
+            self._compare("users in the model", now, before, then["run_id"])
+        if name == "model" or "lists" not in manifest[name]:
+            return
+        request = redact(_request(name, manifest))
+        bar = _last_served(name, earlier, request)
+        if bar:
+            what = "items served" if name in _BY_ITEM else "users served"
+            self._compare(what, _served(name, manifest), bar["served"], bar["run_id"])
+        if any(request) and (full := _last_served(name, earlier, [None] * len(request))):
+            # Runs for small audiences may push the last full one out of those that are kept.
+            manifest[name]["last_full_run"] = full
 
-    def _compare(self, what: str, now: Manifest, then: Manifest, count: Callable[[Manifest], int]) -> None:
-        least = round((1 - self._settings.max_drop) * count(then), 6)
-        if count(now) < least:
+    def _compare(self, what: str, now: int, then: int, run_id: str) -> None:
+        least = round((1 - self._settings.max_drop) * then, 6)
+        if now < least:
             raise GateError(
-                f"The number of {what} fell from {count(then):,} in the run {then['run_id']} to "
-                f"{count(now):,}, {_UNPUBLISHED}. Check that the input is whole. If the drop is meant, "
-                "add --set gates.max_drop=1 or choose another output folder."
+                f"The number of {what} fell from {then:,} in the run {run_id} to {now:,}, {_UNPUBLISHED}. "
+                "Check that the input is whole. If the drop is meant, add --set gates.max_drop=1 or choose "
+                "another output folder."
             )
-        self._pass(what, count(now), f">= {int(np.ceil(least))}")
+        if (passed := {"gate": what, "value": now, "limit": f">= {int(np.ceil(least))}"}) not in self.passed:
+            self.passed.append(passed)
 
     def _pass(self, gate: str, value: float, limit: str) -> None:
         self.passed.append({"gate": gate, "value": value, "limit": limit})
@@ -139,7 +146,15 @@ def _request(name: str, manifest: Manifest) -> list[str | None]:
     return [manifest["settings"]["recommend"][key] for key in keys]
 
 
-def _served(summary: Manifest) -> int:
+def _last_served(name: str, earlier: list[Manifest], request: list[str | None]) -> dict[str, Any] | None:
+    for manifest in earlier:
+        if _request(name, manifest) == request:
+            return {"run_id": manifest["run_id"], "served": _served(name, manifest)}
+    return earlier[0][name].get("last_full_run") if earlier and not any(request) else None
+
+
+def _served(name: str, manifest: Manifest) -> int:
     """Lists, less those that the fallback alone gives to users that the model does not know."""
+    summary, fills = manifest[name], manifest["settings"]["recommend"]["fallback"]
     lists = next(summary[key] for key in ("lists", "users", "items") if key in summary)
-    return max(lists - summary.get("new_users", 0), 0)
+    return max(lists - fills * summary.get("new_users", 0), 0)

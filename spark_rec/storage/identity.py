@@ -46,6 +46,13 @@ def date_in(run_id: str) -> str | None:
     return None
 
 
+def is_before(date: str, other: str) -> bool:
+    """A date with no time stands for its whole day."""
+    if len(date) <= len("2027-01-02"):
+        return moment(date) + 86_400 <= moment(other)
+    return moment(date) < moment(other)
+
+
 def fingerprint(settings: Mapping[str, Any]) -> dict[str, str]:
     """Of the settings by dotted key, those that shape the tables, with no secrets.
 

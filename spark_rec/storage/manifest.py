@@ -11,6 +11,7 @@ from pydantic_core import to_json, to_jsonable_python
 from pyspark.sql import SparkSession
 
 import spark_rec
+from spark_rec.environment import is_referenced
 from spark_rec.errors import DataError
 from spark_rec.jvm.files import Location, java_version
 from spark_rec.storage.names import resolve
@@ -23,7 +24,7 @@ def write_manifest(folder: Location, run_id: str, facts: Mapping[str, Any]) -> N
     """Write `facts` with the run's identity and the versions in use, which join any in `facts`."""
     manifest = redact(to_jsonable_python(facts, fallback=_plain))
     # Readers rely on the path, so it is not altered for resembling the secret of some other setting.
-    hides_output = "${" in manifest.get("settings", {}).get("output", {}).get("path", "")
+    hides_output = is_referenced("output.path", facts.get("settings", {}).get("output", {}).get("path"))
     manifest |= {
         "run_id": run_id,
         "path": redact(folder.shown) if hides_output else mask(folder.shown),

@@ -38,7 +38,7 @@ _SECRETS_IN_TEXT = [
 def redact(value: Any) -> Any:
     """A copy of text, or of nested dicts and lists, with each secret replaced by `***` or its `${NAME}`."""
     if isinstance(value, Mapping):
-        return {key: HIDDEN if _SECRET_KEY.search(str(key)) else redact(each) for key, each in value.items()}
+        return {key: HIDDEN if is_secret(str(key)) else redact(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
         return [redact(each) for each in value]
     return mask(conceal(value)) if isinstance(value, str) else value
@@ -46,6 +46,13 @@ def redact(value: Any) -> Any:
 
 def mask(text: str) -> str:
     """The text without what its own form shows to be a secret, such as the password in a URL."""
+    # The table's name ends a JDBC URL, and is no part of a password before it.
+    named = re.fullmatch(r"(jdbc:\S*)(#[^\s#&;=@]+)", text)
+    text, table = named.groups() if named else (text, "")
     for pattern in _SECRETS_IN_TEXT:
         text = pattern.sub(rf"\1{HIDDEN}", text)
-    return text
+    return text + table
+
+
+def is_secret(key: str) -> bool:
+    return _SECRET_KEY.search(key) is not None

@@ -73,7 +73,7 @@ def _before(ledger: Ledger, bad: Record) -> Targets:
 def _going_to(ledger: Ledger, target: Record) -> tuple[Targets, list[Record]]:
     if not ledger.is_kept(target):
         raise DataError(f"The run {target.run_id} has been pruned. {_choices(ledger)}")
-    later = [each for each in ledger.kept() if each.main == target.main and each.finished > target.finished]
+    later = [each for each in ledger.kept() if each.main in target.names and each.finished > target.finished]
     return dict.fromkeys(target.names, target), [each for each in later if each.state == "published"]
 
 

@@ -13,7 +13,7 @@ from spark_rec.errors import ConfigError, GateError, SparkRecError
 from spark_rec.jvm.files import STORAGE_ERRORS, Location, reason
 from spark_rec.storage.attempts import Attempts
 from spark_rec.storage.durability import flush, flush_tree
-from spark_rec.storage.identity import date_in, fingerprint, new_folder
+from spark_rec.storage.identity import date_in, fingerprint, is_before, new_folder
 from spark_rec.storage.leases import lease
 from spark_rec.storage.ledger import Ledger, housekeeping
 from spark_rec.storage.manifest import write_manifest
@@ -55,7 +55,7 @@ class Run:
         self.id = output.run_id or self._folder.name
         self._attempts = Attempts(self.ledger, self.id) if output.run_id else None
         self.scratch = self._attempts.scratch if self._attempts else self._folder / "scratch"
-        self.as_of = output.as_of or date_in(output.run_id or "") or (settings or {}).get("input.until")
+        self.as_of = _date(output, (settings or {}).get("input.until"))
         self.record: Record | None = None
         """Once the run has finished, in this attempt or in an earlier one."""
         self._options, self._inputs = output, list(inputs)
@@ -164,7 +164,7 @@ class Run:
         if (current := self.ledger.current(name)) is None:
             return False
         if current.as_of:
-            return moment(self.as_of) < moment(current.as_of)
+            return is_before(self.as_of, current.as_of)
         # The clock says little of a table's data, so only a date that is given outright is held against it.
         return bool(self._options.as_of) and moment(self.as_of) < current.finished - _LAG_SECONDS
 
@@ -213,3 +213,12 @@ class Run:
             self._attempts.note(full or error)
         if full:
             raise full from None
+
+
+def _date(output: OutputSettings, until: str | None) -> str | None:
+    """A date in the future would make backfills of all the runs before it comes."""
+    horizon = time.time() + _LAG_SECONDS
+    if output.as_of and moment(output.as_of) > horizon:
+        raise ConfigError(f"output.as_of is {output.as_of}, which lies in the future. Check --as-of.")
+    dates = output.as_of, date_in(output.run_id or ""), until
+    return next((date for date in dates if date and moment(date) <= horizon), None)

@@ -1,5 +1,6 @@
 import gzip
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -104,3 +105,14 @@ def test_text_is_prepared_with_no_job_and_stays_splittable(spark, write):
     rows = prepare_ratings(read_table(spark, str(path), InputSettings()), InputSettings()).rows
     assert not spark.sparkContext.statusTracker().getJobIdsForGroup("prepare")
     assert rows.rdd.getNumPartitions() > 1
+
+
+@pytest.mark.parametrize(
+    "mark, part", [("_delta_log/0.json", "day=1"), ("metadata/v1.metadata.json", "data")]
+)
+def test_a_part_of_a_delta_or_iceberg_table_is_refused(load, write, tmp_path, mark, part):
+    write("{}", mark)
+    (tmp_path / part).mkdir()
+    pd.DataFrame({"user": [1], "item": [2]}).to_parquet(tmp_path / part / "rows.parquet")
+    with pytest.raises(DataError, match="deleted rows"):
+        load(tmp_path / part)

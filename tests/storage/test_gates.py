@@ -58,7 +58,7 @@ def test_no_rows_pass_only_where_the_request_explains_them(facts, settings, pass
 def test_a_collapse_is_judged_against_a_run_with_the_same_request(spark, tmp_path):
     def attempt(facts, **settings):
         with start(spark, tmp_path, [LISTS]) as run:
-            Gates(GateSettings(**settings)).check_users(LISTS, facts, run.ledger)
+            Gates(GateSettings(**settings)).check_users([LISTS], facts, run.ledger)
             fill(run, "")
             run.publish(facts)
 
@@ -77,6 +77,34 @@ def test_a_collapse_is_judged_against_a_run_with_the_same_request(spark, tmp_pat
     attempt(manifest(1), max_drop=1)
     (tmp_path / LISTS / "_manifest.json").write_text("damaged")
     attempt(manifest(50))
+
+
+def gated(spark, folder, facts, names=(LISTS,)):
+    with start(spark, folder, names) as run:
+        Gates(GateSettings()).check_users(names, facts, run.ledger)
+        fill(run, "")
+        run.publish(facts)
+
+
+def test_unknown_users_count_for_nothing_without_a_fallback(spark, tmp_path):
+    gated(spark, tmp_path, manifest(100, 60, "some.csv", fallback=False, new=70))
+    gated(spark, tmp_path, manifest(100, 60, "some.csv", fallback=False, new=90))
+    with pytest.raises(GateError, match="served fell from 60"):
+        gated(spark, tmp_path, manifest(100, 3, "some.csv", fallback=False, new=127))
+
+
+def test_small_audiences_do_not_lower_the_bar_once_the_full_run_is_pruned(spark, tmp_path):
+    gated(spark, tmp_path, manifest(100))
+    for day in range(4):
+        gated(spark, tmp_path, manifest(100, 5, f"{day}.csv"))
+    with pytest.raises(GateError, match="served fell from 100"):
+        gated(spark, tmp_path, manifest(100, 5))
+
+
+def test_a_model_is_judged_against_one_that_another_command_published(spark, tmp_path):
+    gated(spark, tmp_path, manifest(100), ["model"])
+    with pytest.raises(GateError, match="in the model fell from 100"):
+        gated(spark, tmp_path, manifest(5), [LISTS, "model"])
 
 
 def test_bounds_on_metrics():

@@ -16,6 +16,7 @@ from spark_rec.storage.redaction import redact
         "--set spark.hadoop.fs.s3a.secret.key=<ab/cd> --top-n 5",
         "-Djavax.net.ssl.keyStorePassword=<'a b'> -Xmx1g",
         "jdbc:postgresql://db/shop?password=<a;b>&ssl=true",
+        "jdbc:postgresql://db/shop?password=<a#b>#public.ratings",
         "Authorization: Bearer <abc.def-1> was refused",
         '{"user": "ann", "password": "<a \\"b>", "port": 1}',
         "{'fs.s3a.secret.key': '<ab/cd>'}",

@@ -167,6 +167,23 @@ def test_a_table_with_no_date_yields_to_all_but_an_old_as_of(spark, tmp_path):
     assert read(spark, tmp_path) == ["yesterday"] * 2
 
 
+def test_a_date_in_the_future_freezes_nothing_and_a_day_is_not_before_its_hours(spark, tmp_path):
+    for run_id in ("job-20991203", "manual__2026-01-05T00:30:00+00:00", "2026-01-05"):
+        publish(spark, tmp_path, run_id, run_id=run_id)
+        assert read(spark, tmp_path) == [run_id] * 2
+    with pytest.raises(ConfigError, match="future"):
+        publish(spark, tmp_path, "typo", as_of="2099-01-05")
+
+
+def test_going_back_to_a_run_also_undoes_the_models_trained_since(spark, tmp_path):
+    publish(spark, tmp_path, "good", run_id="good")
+    publish(spark, tmp_path, "bad", ["model"])
+    undo(tmp_path, to="good")
+    publish(spark, tmp_path, "next")
+    undo(tmp_path)
+    assert read(spark, tmp_path) == ["good", "good"]
+
+
 def test_a_run_that_is_overtaken_by_a_later_one_becomes_a_backfill(spark, store):
     with start(spark, store.uri, run_id="2026-01-04") as slow:
         fill(slow, "slow")
