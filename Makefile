@@ -4,6 +4,8 @@ PYTHON ?= python3
 SPARK :=
 BIN := .venv/bin
 TEST_VENV := .venv$(if $(SPARK),-spark-$(SPARK))
+# Each worker has a JVM of its own, and takes whole files, whose tests share fitted models.
+WORKERS := --numprocesses 2 --dist loadfile
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
 # The newest Sparks that these connectors are built for. tests/integration/pom.xml names the builds.
@@ -20,10 +22,10 @@ demo: .venv/.installed
 	@$(BIN)/spark-rec demo
 
 test: $(TEST_VENV)/.installed-test
-	$(TEST_VENV)/bin/pytest $(ARGS)
+	$(TEST_VENV)/bin/pytest $(WORKERS) $(ARGS)
 
 test-slow: $(TEST_VENV)/.installed-test
-	$(TEST_VENV)/bin/pytest -m slow $(ARGS)
+	$(TEST_VENV)/bin/pytest -m slow $(WORKERS) $(ARGS)
 
 # Maven's cache takes one writer at a time, so the jars come first.
 test-integration: .cache/jars/servers .cache/jars/iceberg .cache/jars/delta

@@ -155,10 +155,9 @@ class Recommender:
 
     def save(self, path: str | os.PathLike[str], *, history: bool = True) -> None:
         """Write the model to a new folder. With its `history`, it can `recommend` at once when loaded."""
-        seen = self._fitted.history if history else None
-        rows = seen and self._runner.run(
-            lambda _: each(lambda block: len(block.matrix.indices), seen).total()
-        )
+        seen, rows = self._fitted.history, None
+        if history and seen:
+            rows = self._runner.run(lambda _: each(lambda block: len(block.matrix.indices), seen).total())
         tables = model_tables(self._fitted, rows)
         with replace_folder(self._runner.spark, os.fspath(path)) as folder:
             write_outputs(self._runner, [(table, folder / name) for name, table in tables.items()])

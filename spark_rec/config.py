@@ -117,8 +117,8 @@ def load_job(
 
 def _suggest(key: str, known: Iterable[str]) -> str:
     every = [*known, *(f"model.{name}" for name in model_class(FACTORS).model_fields)]
-    misplaced = [
-        each for each in every if each.endswith("." + key.rpartition(".")[2]) or each == f"{key}.path"
+    misplaced = [each for each in every if each == f"{key}.path"] or [
+        each for each in every if each.endswith("." + key.rpartition(".")[2])
     ]
     return f"Did you mean {misplaced[0]}?" if len(misplaced) == 1 else nearest(key, every)
 

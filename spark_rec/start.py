@@ -9,6 +9,7 @@ from typing import Any
 from pyspark.sql.types import DataType
 
 from spark_rec.config import Job
+from spark_rec.data.feedback import Feedback
 from spark_rec.data.table import Table
 from spark_rec.engine.dataflow import Engine
 from spark_rec.engine.extras import ExtraTables, read_extras
@@ -67,6 +68,7 @@ def read_start(runner: Runner, job: Job, tables: Mapping[str, Table], asks: str 
         settings = saved.completing(job.input)
         history = read_history(runner, table, settings, saved.feedback, saved.types) if table else None
         extras = read_extras(runner, tables, settings, saved.types, saved.extras.described)
+        _warn_of_scores(saved.model, saved.feedback, asks)
         return Start(saved.model, history, saved, None, extras)
     assert table is not None
     history = read_history(runner, table, job.input)
@@ -76,13 +78,21 @@ def read_start(runner: Runner, job: Job, tables: Mapping[str, Table], asks: str 
         model = model.aimed(asks == "lists", asks == "ratings" and history.feedback.kind == "ratings")
     check_inputs(model, job.input)
     check_suits(model, history.feedback)
+    _warn_of_scores(model, history.feedback, asks)
     for kind, given in (("links", job.input.links), ("features", job.input.users)):
         if given and kind not in model.uses:
             log.warning("%s does not learn from %s. The default model, auto, does.", model.name, kind)
-    unused = None if "features" in model.uses else {}
-    return Start(
-        model, history, earlier, job.seed, read_extras(runner, tables, job.input, history.types, unused)
-    )
+    extras = read_extras(runner, tables, job.input, history.types, None if "features" in model.uses else {})
+    return Start(model, history, earlier, job.seed, extras)
+
+
+def _warn_of_scores(model: Model, feedback: Feedback, asks: str | None) -> None:
+    if asks == "ratings" and feedback.kind == "ratings" and model.learns == "likes":
+        log.warning(
+            "This %s only ranks, so its predictions are scores, not ratings. For ratings, run `predict` or "
+            "`train` with the default model.",
+            model.name,
+        )
 
 
 def _check_agrees(job: Job, saved: Saved) -> None:

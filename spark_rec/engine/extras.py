@@ -96,7 +96,7 @@ class ExtraTables:
                     extras, **learned, described={**extras.described, table.role: table.features}
                 )
         counts = dict(map(self._settled, tallies, engine.collect(*tallies.values())))
-        return replace(extras, titles=self.items and self.items.titles(engine), counts=counts)
+        return replace(extras, titles=self.items.titles(engine) if self.items else None, counts=counts)
 
     def _settled(self, key: str, parts: list[Counter[str]]) -> tuple[str, dict[str, Any]]:
         """A table's counts, added up, checked and logged."""
@@ -104,7 +104,7 @@ class ExtraTables:
         if not found.pop("matches"):
             raise unmatched(key, "item" if key == "input.items" else "user")
         table = getattr(self, key.removeprefix("input."))
-        if table is self.links:
+        if isinstance(table, History):
             found["repeated_links"] = table.summary["rows_kept"] - found.pop("distinct")
             skipped = table.summary["skipped"]
         else:

@@ -27,6 +27,13 @@ def divide(history: Blocked[Block], marks: Blocked[np.ndarray]) -> tuple[Blocked
     )
 
 
+def without_pairs(block: Block, others: Block) -> Block:
+    """Without the entries whose user and item `others` has."""
+    matrix, theirs = block.matrix, others.rows(block.ids).against(block.column_ids)
+    own, taken = (part.entry_rows() * np.int64(matrix.width) + part.indices for part in (matrix, theirs))
+    return block.where(~np.isin(own, taken)).trimmed()
+
+
 def first_of_pair(block: Block) -> np.ndarray:
     """Whether each entry is the first of its user and item."""
     matrix = block.matrix

@@ -94,6 +94,8 @@ class Window:
     now: float = 0.0
     """Where ages are counted from."""
     as_dates: bool = False
+    span: float | None = None
+    """How far `since` lies before `now`, where it was given that way."""
 
     @classmethod
     def of(
@@ -113,11 +115,14 @@ class Window:
                 "numbers, such as a spreadsheet's day counts. Export them as ISO dates."
             )
         until = moment(settings.until) if settings.until else np.inf
-        now, since = min(until, max(calendar.latest(), then or 0)), -np.inf
-        if settings.since:
-            span = duration(settings.since)
-            since = now - span if span else moment(settings.since)
-        return cls(since, until, duration(settings.half_life or ""), now, calendar.as_dates)
+        now, span = min(until, max(calendar.latest(), then or 0)), duration(settings.since or "")
+        since = now - span if span else moment(settings.since) if settings.since else -np.inf
+        return cls(since, until, duration(settings.half_life or ""), now, calendar.as_dates, span)
+
+    def at(self, now: float) -> "Window":
+        """As a job would have had it at that time."""
+        since = now - self.span if self.span else self.since
+        return replace(self, since=since, until=np.nextafter(now, np.inf), now=now)
 
     @property
     def trims(self) -> bool:

@@ -15,7 +15,7 @@ from spark_rec.engine.dataflow import Blocked, Engine, added, each
 from spark_rec.engine.runner import Runner
 from spark_rec.engine.tables import Table
 from spark_rec.errors import ConfigError
-from spark_rec.evaluation.folds import Fold, Inputs, read_inputs
+from spark_rec.evaluation.folds import Fold, Inputs, read_inputs, trimmed_away
 from spark_rec.evaluation.inference import moments, pooled
 from spark_rec.evaluation.results import Estimate, Evaluation, Result
 from spark_rec.evaluation.settings import EvaluateSettings
@@ -97,10 +97,9 @@ def compare(
     history, lists = inputs.history, any(not each.of_ratings for _, metrics in plan for each in metrics)
     with stage("Building blocks"):
         records = history.records(engine)
-        extras, seen = inputs.extras.blocks(records), None
+        extras, trimmed = inputs.extras.blocks(records), trimmed_away(history, records)
         if inputs.held:
             split, folds = "the given test table", iter([Sides(records, inputs.held.records(engine))])
-            seen = history.blocks(engine) if history.trims else None
         else:
             splitter = Splitter.of(records, history.timed, settings, seed)
             split, folds = str(splitter), splitter.sides()
@@ -112,7 +111,7 @@ def compare(
     counts: Counter[str] = Counter()
     for sides in folds:
         with stage("Splitting"):
-            fold = Fold.of(sides, history.feedback, extras, lists, seen)
+            fold = Fold.of(sides, history, extras, lists, trimmed)
         log.info(
             "Training on {train_rows:,} rows and testing on {test_rows:,}, of which {cold_rows:,} are cold "
             "(a new user or item); {test_users:,} users have a test like".format_map(fold.counts)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,11 +16,12 @@ from spark_rec.engine.history import History, read_history
 from spark_rec.engine.ids import find
 from spark_rec.engine.routing import lookup
 from spark_rec.engine.runner import Runner
+from spark_rec.engine.splits import without_pairs
 from spark_rec.engine.tables import Table
 from spark_rec.errors import DataError
 from spark_rec.evaluation.splitting import Sides
 from spark_rec.models.base import Model
-from spark_rec.models.dataset import Dataset, only_likes, pairs_only
+from spark_rec.models.dataset import Dataset, only_likes
 from spark_rec.models.measure import HISTORY_SIZES, history_groups
 from spark_rec.models.trained import Trained, check_inputs, check_suits, train
 from spark_rec.progress import stage
@@ -68,14 +69,19 @@ class Fold:
 
     @classmethod
     def of(
-        cls, sides: Sides, feedback: Feedback, extras: Extras, lists: bool, seen: Blocked[Block] | None = None
+        cls, sides: Sides, history: History, extras: Extras, lists: bool, trimmed: Blocked[Block] | None
     ) -> "Fold":
-        """`lists` says that they will be measured. `seen` is for an input that is not all trained on."""
+        """`lists` says that they will be measured. `trimmed` is what `trimmed_away` gives."""
+        feedback, window = history.feedback, history.window
+        if sides.cut is not None and (window.half_life or window.span):
+            # Ages count from the cut, or the test rows' times would shape the training.
+            then = replace(history, window=window.at(sides.cut)).records(sides.train.engine)
+            sides = sides._replace(train=each(without_pairs, then, sides.test))
+            feedback = replace(feedback, now=sides.cut)
         data = Dataset.of(sides.train, feedback, extras)
-        seen = seen or data.history
-        if sides.newcomers:
-            folded = pairs_only(sides.newcomers, feedback)
-            seen = each(lambda *parts: Block.assemble(part.entries() for part in parts), seen, folded)
+        seen = data.history
+        if others := [part for part in (sides.newcomers, trimmed) if part]:
+            seen = each(lambda *parts: Block.assemble(part.entries() for part in parts), seen, *others)
         known = lookup(each(lambda block: block.column_ids, sides.test), each(Table.select, data.items))
         counts = each(_count, sides.train, seen, sides.test, known, feedback).total()
         if not counts["train_rows"] or not counts["test_rows"]:
@@ -97,11 +103,16 @@ class Fold:
         return trained.folded_in(self.newcomers, True, Extras(context=self.data.extras.context))
 
 
+def trimmed_away(history: History, records: Blocked[Block]) -> Blocked[Block] | None:
+    """The pairs that are neither trained nor tested on, and still count as seen."""
+    return each(without_pairs, history.blocks(records.engine), records) if history.trims else None
+
+
 def _count(train: Block, seen: Block, test: Block, known_items: Table, feedback: Feedback) -> Counter[str]:
     warm = test.against(known_items.ids).sizes[find(test.ids, seen.ids) >= 0].sum()
     groups = np.bincount(history_groups(seen.rows(test.ids)), minlength=len(HISTORY_SIZES))
     return Counter(
-        dict(zip(HISTORY_SIZES, groups.tolist(), strict=True)),
+        **dict(zip(HISTORY_SIZES, groups.tolist(), strict=True)),
         train_rows=len(train.matrix.indices),
         test_rows=len(test.matrix.indices),
         cold_rows=len(test.matrix.indices) - int(warm),

@@ -23,6 +23,8 @@ class Sides(NamedTuple):
     test: Blocked[Block]
     newcomers: Blocked[Block] | None = None
     """The other rows of users who are held out of training."""
+    cut: float | None = None
+    """The time of a cut in time."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,7 @@ class Splitter:
         if self.kind == "random":
             marks = each(mark_pairs, records, 0, share, seed)
         elif self.kind == "time":
-            marks = each(mark_after, records, self.cut)
+            return Sides(*divide(records, each(mark_after, records, self.cut)), cut=self.cut)
         else:
             most = self.settings.last if self.kind == "leave-last" else None
             marks = each(mark_per_user, records, share, most, self.kind != "per-user", seed)

@@ -15,7 +15,7 @@ from spark_rec.engine.dataflow import Engine, added, each
 from spark_rec.engine.ids import keys_of
 from spark_rec.engine.runner import Runner
 from spark_rec.evaluation.compare import plan_comparison
-from spark_rec.evaluation.folds import Fold, Inputs, read_inputs
+from spark_rec.evaluation.folds import Fold, Inputs, read_inputs, trimmed_away
 from spark_rec.evaluation.settings import EvaluateSettings, TuneSettings
 from spark_rec.evaluation.space import fixed_settings, free_ranges, search_space
 from spark_rec.evaluation.splitting import Splitter
@@ -105,7 +105,7 @@ class Tuner:
         history, settings = inputs.history, self.splits
         with stage("Building blocks"):
             records = history.records(engine)
-            extras = inputs.extras.blocks(records)
+            extras, trimmed = inputs.extras.blocks(records), trimmed_away(history, records)
             if settings.test is None and settings.split != "k-fold":
                 outer = Splitter.of(records, history.timed, settings, self.seed)
                 log.info("Kept for `evaluate`, and not used: %s", outer)
@@ -116,7 +116,7 @@ class Tuner:
             splitter = Splitter.of(records, history.timed, settings, self.seed + _SALT)
             log.info("Validation: %s", splitter)
             folds = [
-                Fold.of(sides, history.feedback, extras, not metric.of_ratings) for sides in splitter.sides()
+                Fold.of(sides, history, extras, not metric.of_ratings, trimmed) for sides in splitter.sides()
             ]
             data = folds[0].data.seen_by(model.uses)
             blocks = [records, folds[0].test, data.extras.links, data.extras.users, data.extras.items]

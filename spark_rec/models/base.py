@@ -37,6 +37,8 @@ class Parameters:
     """Further tables, such as `features`. Their ids are text, and each stands in the block where it lives."""
     model: "Model | None" = None
     """The settings, where training has settled some."""
+    data: Dataset | None = None
+    """What the columns line up with, where training has found no use for some of the extras."""
 
 
 class Model(Settings):

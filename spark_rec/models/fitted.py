@@ -184,7 +184,7 @@ def fit(
     with stage("Building blocks"):
         records = history.records(engine)
         seen = history.blocks(engine) if history.trims else None
-        data = Dataset.of(records, history.feedback, tables and tables.blocks(seen or records))
+        data = Dataset.of(records, history.feedback, tables.blocks(seen or records) if tables else None)
     if not data.shape.interactions:
         raise DataError(
             "No row is left to train on. Check input.since, input.until, input.min_user_rows and "

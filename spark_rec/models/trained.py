@@ -150,6 +150,7 @@ def train(model: Model, data: Dataset, seed: int, earlier: Trained | None = None
     model = (_continuing(model, earlier, data) if earlier else model).with_defaults(data)
 
     def assemble(rows: Dataset, learned: Parameters) -> Trained:
+        rows = learned.data or rows
         extras = rows.extras
         users = attach(rows.users, learned.users | kept_columns(extras.links, extras.users))
         items = attach(rows.items, learned.items | kept_columns(None, extras.items))

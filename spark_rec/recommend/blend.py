@@ -34,7 +34,9 @@ class Blend:
         """A dense part decides which items are known. Users whom it lacks get only their positive scores."""
         dense, sparse = self._dense(), self._sparse()
         if not (dense and sparse):
-            return next(filter(None, (dense, sparse))).rank(excluded, eligible, size)
+            alone = dense or sparse
+            assert alone is not None
+            return alone.rank(excluded, eligible, size)
         lefts, rights = [term.left for term in sparse.terms], [term.right for term in sparse.terms]
         candidates = each(lambda items, ids: items.where(find(items.ids, ids) >= 0), dense.items, eligible)
         best = partial(Ranked.best_with, size=size)

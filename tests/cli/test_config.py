@@ -1,5 +1,6 @@
 """Everything that is refused or answered before Spark starts."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -83,7 +84,9 @@ def test_set_reads_toml():
 
 
 @pytest.mark.parametrize("file", sorted((ROOT / "conf").glob("*.toml")), ids=lambda file: file.name)
-def test_the_shipped_job_files_are_valid(file):
+def test_the_shipped_job_files_are_valid(file, monkeypatch):
+    for name in re.findall(r"\$\{(\w+)\}", file.read_text()):
+        monkeypatch.setenv(name, f"value-of-{name}")
     job = load_job(str(file))
     assert {model.name for model in job.models(job.evaluate.models)} <= set(REGISTRY)
 

@@ -32,6 +32,7 @@ def test_bad_rows_are_counted_once_by_reason():
     assert good.to_pydict() == {"user": ["a", "b"], "item": [1, 2], "value": [0.0, -1.5]}
     assert (profile.low, profile.high, profile.histogram) == (-1.5, 0, {-1.5: 1, 0: 1})
     assert json.loads(json.dumps(profile.summary())) == {
+        "values": {"-1.5": 1, "0": 1},
         "rows_read": 8,
         "rows_kept": 2,
         "skipped": {

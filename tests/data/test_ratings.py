@@ -71,7 +71,7 @@ def test_dates_are_in_order(load, spark):
     times = [
         row[3] for row in load(spark.createDataFrame(rows, "user int, item int, rating int, date date")).rows
     ]
-    assert (times[0] - times[1], times[2]) == (86_400_000_000, None)
+    assert (times[0] - times[1], times[2]) == (86_400, None)
 
 
 def test_a_third_column_of_times_means_events(load, write):

@@ -29,7 +29,7 @@ def splitter(rows=ROWS, blocks=2, chunks=1, seed=3, **settings):
 
 
 def folds(*args, **settings):
-    return [[cells(part) for part in sides if part] for sides in splitter(*args, **settings).sides()]
+    return [[cells(part) for part in sides[:3] if part] for sides in splitter(*args, **settings).sides()]
 
 
 def by_user(pairs):

@@ -133,9 +133,16 @@ def test_tiny_data_gets_a_sound_choice_for_what_is_asked(model, names):
     assert not any(notes["trials"] for notes in trained.shared["notes"]["auto"])
 
 
-def test_a_warm_start_keeps_the_saved_choice(blend):
-    again = Local(sr.Auto(), RATINGS[RATINGS["user"] > 3], earlier=blend)
-    assert again.trained.model.members == blend.trained.model.members
+def test_a_warm_start_chooses_for_the_new_data(blend):
+    rows = RATINGS[RATINGS["user"] > 3]
+    assert Local(sr.Auto(), rows, earlier=blend).trained.model == Local(sr.Auto(), rows).trained.model
+
+
+def test_items_with_only_features_stay_out_of_a_blend_that_has_no_use_for_them():
+    items = pd.DataFrame({"item": range(500), "genre": "any"})
+    assert (
+        len(Local(sr.Auto(effort=0, target="likes"), RATINGS, items=items).items) == RATINGS["item"].nunique()
+    )
 
 
 def test_a_blend_of_errors_that_cancel_is_found_and_noise_is_left_out():

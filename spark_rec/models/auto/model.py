@@ -7,6 +7,7 @@ and predicts the weighted mean of the members that learn ratings.
 Caruana et al., "Ensemble Selection from Libraries of Models", ICML 2004.
 """
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal, Self, cast
@@ -30,6 +31,8 @@ from spark_rec.models.target import Targeted
 from spark_rec.models.trained import Trained
 from spark_rec.recommend.blend import Blend, Part, weighted_scores
 from spark_rec.recommend.scorer import Scorer, Scores
+
+log = logging.getLogger(__name__)
 
 _USUAL_WIDTH = 128
 _SPREAD_USERS = 2000  # about how many users' lists a member's spread is measured on
@@ -64,14 +67,17 @@ class Auto(Targeted):
         return not self.members and super().needs_likes(feedback)
 
     def continuing(self, earlier: Trained) -> Self:
-        """A warm start keeps the saved choice, which spares the search."""
+        """The saved choice has settings that followed from the old data, so it is not kept."""
         if not isinstance(earlier.model, Auto):
             raise ConfigError(
                 f"model.name is auto, but the model in model.warm_start has {earlier.model.name}. "
                 "Make them agree, or train without model.warm_start."
             )
-        serves = self.target != "ratings" or earlier.model.target == "ratings"
-        return self.or_else(members=earlier.model.members) if serves else self
+        log.warning(
+            "auto starts afresh, whatever model.warm_start holds. To skip its search, run the saved model's "
+            "job.toml. To go on from saved factors, name a model such as ials."
+        )
+        return self
 
     def with_defaults(self, data: Dataset) -> Self:
         return self._learning("ratings" if data.feedback.kind == "ratings" else "likes")
@@ -89,6 +95,7 @@ class Auto(Targeted):
         members = self.members or [member for choice in choices for member in choice.members]
         trained = [train_member(member.model, data, seed) for member in members]
         weights = [member.weight for member in members]
+        data = data.seen_by(frozenset().union(*(own.model.uses for own in trained)))
         learned = packed(trained, _factors(trained, weights, data, seed), data)
         settled = [Member.of(own.model, weight) for own, weight in zip(trained, weights, strict=True)]
         curves = [{"model": own.model.name, "training": own.training} for own in trained]
@@ -96,6 +103,7 @@ class Auto(Targeted):
             learned,
             shared=learned.shared | {"notes": {"auto": [each.notes for each in choices], "members": curves}},
             model=type(self)(target=self.target, effort=self.effort, members=settled),
+            data=data,
         )
 
     def _choices(self, data: Dataset, seed: int) -> list[Choice]:
