@@ -19,6 +19,7 @@ def run_quality(quality: Quality, workspace: Workspace, spark: SparkSession) -> 
             "evaluate.test": str(paths.test),
             "evaluate.models": [quality.model],
             "evaluate.metrics": [quality.metric],
+            "report.enabled": False,
         }
         job = load_job(None, [each.format(folder=paths.train.parent) for each in quality.settings], flags)
         value = pipeline.evaluate(spark, job)[quality.model][quality.metric]
