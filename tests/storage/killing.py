@@ -81,8 +81,16 @@ def kill_at_every_step(spark, uri, monkeypatch, output=None, read_table=None, ho
         if not killed:
             break
     assert outcomes == {False, True}
-    assert [each.name for each in (folder / RUNS).children()] == ["_ledger", run.record.folder]
+    left = {each.name: files for each in (folder / RUNS).children() if (files := _files(each))}
+    assert list(left) == ["_ledger", run.record.folder], left
     return steps
+
+
+def _files(location):
+    """SeaweedFS goes on listing a folder for a while after its last object is deleted."""
+    if not location.is_folder():
+        return [location.name] * location.exists()
+    return [name for each in location.children() for name in _files(each)]
 
 
 def kill_a_rollback_at_every_step(spark, uri, monkeypatch, output=None, read_table=None, hooks=()):
