@@ -12,14 +12,15 @@ WITHIN, DEPAUL = 1.005, 0.8695
 DEPAUL_CONTEXT = ["time", "location", "companion"]
 FEATURES = ("input.users={folder}/users.parquet", "input.items={folder}/items.parquet")
 SWEEPS = 3
+SAMPLED = GIBBS | {"target": "ratings"}
 
 
 def our_gibbs(paths: Paths) -> None:
-    on_threads(paths, "fm", GIBBS)
+    on_threads(paths, "fm", SAMPLED)
 
 
 def our_gibbs_rounds(paths: Paths) -> None:
-    as_rounds(paths, "fm", GIBBS)
+    as_rounds(paths, "fm", SAMPLED)
 
 
 def _at_scale(name: str, *settings: str) -> Ours:
