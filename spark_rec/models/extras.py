@@ -5,13 +5,13 @@ from dataclasses import replace
 import pyarrow as pa
 
 from spark_rec.engine.blocks import Block
+from spark_rec.engine.counts import column_counts
 from spark_rec.engine.dataflow import Blocked, each
 from spark_rec.engine.extras import Extras, union
 from spark_rec.engine.ids import find
 from spark_rec.engine.listed import from_columns, to_columns
-from spark_rec.engine.routing import lookup, sum_by_id
+from spark_rec.engine.routing import lookup
 from spark_rec.engine.tables import Table, ids_of
-from spark_rec.kernels.sparse import tally
 
 _FRIENDS, _FEATURES = ("friends", "friend_weights"), ("features", "feature_values")
 
@@ -37,12 +37,8 @@ def among(block: Blocked[Block], ids: Blocked[pa.Array]) -> Blocked[Block]:
 
 def shared_features(features: Blocked[Block]) -> Blocked[Block]:
     """A value that only one id has, such as its title, tells nothing that the id does not."""
-    holders = sum_by_id(each(_holders, features))
+    holders = column_counts(features, "ids")
     return among(features, each(lambda table: table.ids.filter(table["ids"] > 1), holders))
-
-
-def _holders(block: Block) -> Table:
-    return Table(block.column_ids, {"ids": tally(block.matrix.indices, block.matrix.width)})
 
 
 def kept_columns(

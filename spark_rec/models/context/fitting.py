@@ -12,14 +12,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from spark_rec.engine.blocks import Block
+from spark_rec.engine.counts import column_counts
 from spark_rec.engine.dataflow import Blocked, all_sum, each
 from spark_rec.engine.merging import Moved
-from spark_rec.engine.routing import sum_by_id
 from spark_rec.engine.sgd_pass import Strata, Visit, sgd_pass
 from spark_rec.engine.tables import Table, attach, ids_of
 from spark_rec.kernels.hashing import random_rows
 from spark_rec.kernels.lanes import LANES
-from spark_rec.kernels.sparse import tally
 from spark_rec.kernels.tensor_sgd import train_situated
 from spark_rec.models.base import Parameters
 from spark_rec.models.context.values import Values
@@ -153,13 +152,9 @@ def descend(model: "Tucker", data: Dataset, seed: int, origin: Origin) -> Iterat
 
 def _sizes(situated: Blocked[Block], items: Blocked[Table]) -> tuple[Blocked[Table], Blocked[Table]]:
     """A pair counts once for each of its contexts."""
-
-    def by_item(block: Block) -> Table:
-        return Table(block.column_ids, {"interactions": tally(block.matrix.indices, block.matrix.width)})
-
     return (
         each(lambda block: Table(block.ids, {"interactions": block.matrix.sizes}), situated),
-        each(Table.lookup, sum_by_id(each(by_item, situated)), ids_of(items)),
+        each(Table.lookup, column_counts(situated, "interactions"), ids_of(items)),
     )
 
 

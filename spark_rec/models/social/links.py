@@ -3,11 +3,11 @@
 import numpy as np
 
 from spark_rec.engine.blocks import Block
+from spark_rec.engine.counts import column_counts
 from spark_rec.engine.dataflow import Blocked, each
-from spark_rec.engine.routing import lookup, sum_by_id
+from spark_rec.engine.routing import lookup
 from spark_rec.engine.tables import Table, ids_of
 from spark_rec.kernels.products import times
-from spark_rec.kernels.sparse import tally
 
 
 def raters(users: Table) -> Table:
@@ -46,8 +46,4 @@ def friend_means(links: Block, rows: np.ndarray) -> np.ndarray:
 
 def count_followers(links: Blocked[Block], users: Blocked[Table]) -> Blocked[np.ndarray]:
     """How many links lead to each of `users`."""
-
-    def count(block: Block) -> Table:
-        return Table(block.column_ids, {"links": tally(block.matrix.indices, block.matrix.width)})
-
-    return each(lambda found, table: found.lookup(table.ids)["links"], sum_by_id(each(count, links)), users)
+    return each(lambda found, table: found.lookup(table.ids)["links"], column_counts(links, "links"), users)
