@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
+import scipy  # It loads `special` on first use, so jobs that measure nothing do not wait for it.
 
 from spark_rec.engine.dataflow import Blocked, each
 from spark_rec.engine.ids import merge
@@ -64,7 +64,7 @@ class Moments:
             gap = value - other_value
             error, freedom = self._error(slope - other_slope, self.users[model, other])
             if freedom:
-                p = 2 * stdtr(freedom, -abs(gap) / error) if error else gap == 0
+                p = 2 * scipy.special.stdtr(freedom, -abs(gap) / error) if error else gap == 0
                 estimate = _interval(gap, error, freedom, -np.inf, np.inf)
                 found.append(
                     Difference(str(self.metric), self.labels[model], self.labels[other], estimate, float(p))
@@ -91,7 +91,7 @@ class Moments:
 def _interval(value: float, error: float, freedom: int, floor: float, ceiling: float) -> Estimate:
     if not freedom:
         return Estimate(value)
-    margin = float(stdtrit(freedom, (1 + _LEVEL) / 2)) * error
+    margin = float(scipy.special.stdtrit(freedom, (1 + _LEVEL) / 2)) * error
     return Estimate(value, max(value - margin, floor), min(value + margin, ceiling))
 
 
