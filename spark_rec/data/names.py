@@ -10,6 +10,20 @@ _ID_STEMS = {
     "stock business anime joke recipe content listing venue course show app post offer",
 }
 _ID_SUFFIXES = ("id|uuid|key|idx|index", "no|nr|num|number|code|", "name|title")
+_PLAIN_ROLES = {"user", "usr", "customer", "cust", "item", "product", "prod", "sku", "asin", "isbn", "rating"}
+_ATTRIBUTES = {
+    "name",
+    "title",
+    "description",
+    "category",
+    "genre",
+    "genres",
+    "tags",
+    "type",
+    "brand",
+    "author",
+}
+_ATTRIBUTES |= {"price", "year", "age", "gender", "country", "city", "email", "reason"}
 _RATINGS = {"rating", "ratings", "stars", "star", "overall", "grade"}
 _COUNTS = {"count", "counts", "cnt", "plays", "playcount", "quantity", "qty", "units", "clicks", "views"}
 _COUNTS |= {"listens", "purchases", "visits", "frequency", "freq", "playtime"}
@@ -54,6 +68,23 @@ def fit(name: str, role: str) -> int:
 
 def role_of(name: str) -> str | None:
     return next((role for role in ("user", "item", "rating", "timestamp") if fit(name, role)), None)
+
+
+def is_id_label(name: str) -> bool:
+    """True for `id`, `bookId` or `Song Title`, which only a column is called, and not for `book` or `Uno`."""
+    stems, suffixes = " ".join(_ID_STEMS.values()).split(), "|".join(_ID_SUFFIXES).split("|")
+    labels = {stem + suffix for stem in stems if len(stem) > 1 for suffix in suffixes if suffix}
+    return "".join(words(name)) in labels | {"id", "uid", "iid"}
+
+
+def is_plain_role(name: str) -> bool:
+    """Whether it is the general word for a role, which no user or item is likely to have as an id."""
+    return name.lower() in _PLAIN_ROLES
+
+
+def is_attribute(name: str) -> bool:
+    """Whether it is a usual name of a column that has no role."""
+    return name.lower() in _ATTRIBUTES
 
 
 def link_end(name: str) -> str | None:

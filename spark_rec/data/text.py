@@ -113,7 +113,7 @@ class TextFiles:
         return reader.load(self.path, source, StructType(fields))
 
     def _delimited(self, text: str) -> Table:
-        dialect = sniff(text, self.settings)
+        dialect = sniff(text, self.settings, self.key)
         names = dialect.names
         if len(names) > _MAX_COLUMNS:
             raise DataError(

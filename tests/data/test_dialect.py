@@ -3,6 +3,7 @@ import pytest
 from spark_rec.data.dialect import ONE_COLUMN, has_quoted_line_breaks, sniff
 from spark_rec.data.names import role_of
 from spark_rec.data.settings import InputSettings
+from spark_rec.errors import DataError
 
 
 @pytest.mark.parametrize(
@@ -33,6 +34,44 @@ from spark_rec.data.settings import InputSettings
 def test_separator_and_columns(text, separator, names, rows):
     dialect = sniff(text, InputSettings())
     assert (dialect.separator, dialect.names, len(dialect.rows)) == (separator, names, rows)
+
+
+@pytest.mark.parametrize(
+    ("text", "is_header"),
+    [
+        ("item\nbook\n", True),
+        ("book_id\npen\n", True),
+        ("book\n1\n2\n", True),
+        ("book\nb1\nb2\nb3\nb4\nb5\n", True),
+        ("movie,genre\nUp,Comedy\n", True),
+        ("reader,book\nann,pen\n", True),
+        ("from,to\nann,bob\n", True),
+        ("item,0,1\npen,0,1\n", True),
+        ("movie_id,kind\nup,kind\n", True),
+        ("About Time\nUp\n", False),
+        ("back-to-school\nsale\n", False),
+        ("a17,book\na18,pen\n", False),
+        ("u1,customer\nu2,guest\n", False),
+        ("tt1,Up,Short\ntt2,About Time,Movie\ntt3,Her,Short\n", False),
+        ("ann,bob\ncy,dan2\n", False),
+    ],
+)
+def test_a_word_such_as_book_is_a_header_only_if_the_rows_show_it(text, is_header):
+    dialect = sniff(text, InputSettings())
+    assert (dialect.header is not None, len(dialect.rows)) == (is_header, text.count("\n") - is_header)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["book\n", "book\npen\n", "book\nps5\n", "Uno\nChess\n", "ann,book\nbob,pen\n", "book,paper\npen,ink\n"],
+)
+def test_a_first_row_that_may_be_a_header_or_data_is_refused(text):
+    with pytest.raises(DataError, match=r"of recommend\.deny is a header or data.*put such a header"):
+        sniff(text, InputSettings(), "recommend.deny")
+    with pytest.raises(DataError, match=r"Set input\.header"):
+        sniff(text, InputSettings())
+    for header in (True, False):
+        assert len(sniff(text, InputSettings(header=header)).rows) == text.count("\n") - header
 
 
 def test_settings_settle_what_the_head_cannot():
