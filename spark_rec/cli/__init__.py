@@ -2,17 +2,18 @@
 
 import signal
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
 
-from spark_rec.cli import evaluating, operating, shipping, tables
+from spark_rec.cli import evaluating, introducing, operating, shipping, tables
 from spark_rec.cli.commands import cli
 from spark_rec.errors import SparkRecError
 from spark_rec.jvm import PANDAS_DOUBT
 from spark_rec.jvm.daemon import prefer_installed_pyspark
 from spark_rec.storage.redaction import redact
 
-__all__ = ["evaluating", "main", "operating", "shipping", "tables"]
+__all__ = ["evaluating", "introducing", "main", "operating", "shipping", "tables"]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -27,6 +28,4 @@ def main(arguments: Sequence[str] | None = None) -> None:
         print(f"Error: {redact(str(error))}", file=sys.stderr)
         sys.exit(error.exit_code)
     except Exception:
-        import traceback
-
         sys.exit(redact(traceback.format_exc()))

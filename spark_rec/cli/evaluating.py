@@ -38,7 +38,7 @@ def evaluate(job: Job, as_json: bool) -> None:
     if as_json:
         print(json.dumps(results))
     else:
-        from spark_rec.console.tables import print_evaluation
+        from spark_rec.console.evaluation import print_evaluation
 
         print_evaluation(results)
 

@@ -1,6 +1,4 @@
-"""The commands that publish tables, and those that introduce the product."""
-
-import click
+"""The commands that publish tables."""
 
 from spark_rec.cli.commands import (
     INPUT,
@@ -8,7 +6,6 @@ from spark_rec.cli.commands import (
     OUTPUT,
     SEED,
     Flag,
-    cli,
     job_command,
     refuse_saved_model,
     require,
@@ -16,7 +13,6 @@ from spark_rec.cli.commands import (
 )
 from spark_rec.cli.operating import RUN_FLAGS
 from spark_rec.config import Job
-from spark_rec.console.logs import showing_progress
 
 _TRAINING = (INPUT, OUTPUT, MODEL, SEED, *RUN_FLAGS)
 _SAVED = Flag("model.path", "--from-model", "DIR")
@@ -67,22 +63,3 @@ def similar(job: Job) -> None:
 def audiences(job: Job) -> None:
     """Write the best users for each item, among those who have not seen it, to DIR/audiences."""
     _publish("audiences", job, INPUT, OUTPUT)
-
-
-@cli.command()
-@click.argument("name", required=False)
-def models(name: str | None) -> None:
-    """List the models, or the settings of one."""
-    from spark_rec.console.tables import print_models
-
-    print_models(name)
-
-
-@cli.command()
-def demo() -> None:
-    """Run the main job on bundled data, and print a few users' histories beside their lists."""
-    from spark_rec.demo import print_demo, run_demo
-
-    with showing_progress():
-        rows = run_demo()
-    print_demo(rows)

@@ -14,6 +14,7 @@ from pyspark.sql import types as T
 
 from spark_rec.data import values
 from spark_rec.data.names import words
+from spark_rec.data.roles import TEMPORAL
 from spark_rec.data.settings import InputSettings
 from spark_rec.data.table import Table, column
 
@@ -58,7 +59,7 @@ def is_numeric(table: Table, name: str, settings: InputSettings) -> bool:
         return False
     kind = table.types[name]
     if not isinstance(kind, T.StringType):
-        return isinstance(kind, T.NumericType | T.DateType | T.TimestampType | T.TimestampNTZType)
+        return isinstance(kind, T.NumericType | TEMPORAL)
     head = [value for value in table.head.get(name, ()) if value.lower() not in _MISSING]
     return (
         _holds_dates(table, name)
@@ -74,7 +75,7 @@ def numbers(table: Table, name: str, settings: InputSettings) -> Column:
 
 def _holds_dates(table: Table, name: str) -> bool:
     head = table.head.get(name, ())
-    is_typed = isinstance(table.types[name], T.DateType | T.TimestampType | T.TimestampNTZType)
+    is_typed = isinstance(table.types[name], TEMPORAL)
     return is_typed or 2 * sum(bool(_DATE.match(value)) for value in head) > len(head)
 
 

@@ -20,8 +20,21 @@ class Feedback:
     now: float | None = None
     """The epoch seconds that ages are counted from."""
 
+    @property
+    def likes(self) -> str:
+        """Which ratings are likes, as in `above 3` or `from 4`."""
+        assert self.scale is not None and self.like_at is not None
+        low, high = self.scale
+        above = low < high and self.like_at == above_middle(low, high)
+        return f"above {(low + high) / 2:g}" if above else f"from {self.like_at:g}"
+
     def strength(self, values: np.ndarray) -> np.ndarray:
         """How strongly each settled value says "like": 0 for no like, else 1 or the count."""
         if self.like_at is not None:
             return (values >= np.float32(self.like_at)).astype(np.float32)
         return np.maximum(values, 0)
+
+
+def above_middle(low: float, high: float) -> float:
+    """The first float32 above the middle of a scale, since values are compared as float32."""
+    return float(min(np.nextafter(np.float32((low + high) / 2), np.float32(np.inf)), high))

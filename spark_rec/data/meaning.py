@@ -1,38 +1,30 @@
-"""Whether a scanned table is fit to use, and whether its values are ratings, counts or events."""
+"""Whether the values of a scanned table are ratings, counts or events."""
 
 import logging
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from spark_rec.data.feedback import Feedback, Kind
+from spark_rec.data.feedback import Feedback, Kind, above_middle
+from spark_rec.data.flaws import check_rows, check_times, warn_of_skipped
 from spark_rec.data.names import feedback_hint
 from spark_rec.data.profile import Flaw, Profile
+from spark_rec.data.ratings import Ratings
 from spark_rec.data.settings import InputSettings
 from spark_rec.errors import DataError
-
-if TYPE_CHECKING:
-    from spark_rec.data.ratings import Ratings
 
 log = logging.getLogger(__name__)
 
 _MIN_LIKES = 0.05
-_REMEDIES = {
-    Flaw.BROKEN_LINE: "Check the quoting and input.separator; set input.multiline=true if fields span lines.",
-    Flaw.BAD_VALUE: "Check input.columns.rating and input.decimal, or set input.feedback=events.",
-    Flaw.OFF_SCALE: "Check input.scale.",
-}
-"""The flaws that make a row malformed. An empty id is ordinary: a guest's order has one."""
 
 
 def settle_feedback(
-    profile: Profile, ratings: "Ratings", settings: InputSettings, known: Feedback | None = None
+    profile: Profile, ratings: Ratings, settings: InputSettings, known: Feedback | None = None
 ) -> Feedback:
     """The feedback of a scanned table, which is `known` for rows that go with a model.
 
     Raises DataError if the table is empty, malformed or unclear.
     """
-    _check_rows(profile, ratings.key, settings)
+    check_rows(profile, ratings.key, settings)
     name = ratings.columns.get("rating")
     if known:
         feedback = known
@@ -46,54 +38,19 @@ def settle_feedback(
     if profile.flaws[Flaw.BAD_TIME] and (
         feedback.kind == "ratings" or settings.duplicates == "latest" or settings.time_keys
     ):
-        _check_times(profile, ratings, settings)
-    for flaw in profile.skipped:
-        log.warning("Skipped %s", _describe(profile, flaw))
+        check_times(profile, ratings, settings)
+    warn_of_skipped(profile)
     columns = ", ".join(f"{role}: {name}" for role, name in ratings.columns.items())
     source = "" if ratings.key == "input.path" else f" of {ratings.key}"
     log.info("Read %s rows%s as %s (%s)", f"{profile.rows:,}", source, _wording(feedback), columns)
     return feedback
 
 
-def _describe(profile: Profile, flaw: Flaw) -> str:
-    rows = profile.flaws[flaw]
-    samples = " | ".join(repr(sample.strip()) for sample in profile.samples[flaw])
-    return f"{rows:,} row{'s' * (rows != 1)} ({flaw.value}), such as {samples}"
-
-
 def _wording(feedback: Feedback) -> str:
-    if feedback.scale is None or feedback.like_at is None:
+    if feedback.scale is None:
         return feedback.kind
     low, high = feedback.scale
-    above = feedback.like_at == _above_middle(low, high) and low < high
-    likes = f"above {(low + high) / 2:g}" if above else f"from {feedback.like_at:g}"
-    return f"ratings from {low:g} to {high:g}, with likes {likes}"
-
-
-def _check_rows(profile: Profile, key: str, settings: InputSettings) -> None:
-    if not profile.rows_read:
-        raise DataError(f"{key} is empty: it has no rows. Check the step that writes it.")
-    malformed = {flaw: rows for flaw, rows in profile.skipped.items() if flaw in _REMEDIES}
-    total = sum(malformed.values())
-    if total > settings.max_malformed * profile.rows_read:
-        causes = "".join(f"\n  {_describe(profile, flaw)}. {_REMEDIES[flaw]}" for flaw in malformed)
-        raise DataError(
-            f"{total:,} of the {profile.rows_read:,} rows of {key} are malformed:{causes}\n"
-            f"Mend them, or raise input.max_malformed from {settings.max_malformed:g} to skip them."
-        )
-    if not profile.rows:
-        causes = "".join(f"\n  {_describe(profile, flaw)}" for flaw in profile.skipped)
-        raise DataError(f"{key} has no usable row:{causes}\nCheck input.columns and the step that writes it.")
-
-
-def _check_times(profile: Profile, ratings: "Ratings", settings: InputSettings) -> None:
-    found = _describe(profile, Flaw.BAD_TIME)
-    if profile.flaws[Flaw.BAD_TIME] > settings.max_malformed * profile.rows_read:
-        raise DataError(
-            f"The dates in the column {ratings.columns['timestamp']!r} of {ratings.key} are ambiguous or "
-            f"in an unknown form: {found}. Set input.date_format, such as dd/MM/yyyy or MM/dd/yyyy HH:mm."
-        )
-    log.warning("Kept with no time: %s", found)
+    return f"ratings from {low:g} to {high:g}, with likes {feedback.likes}"
 
 
 def _distribution(profile: Profile) -> tuple[np.ndarray, np.ndarray]:
@@ -148,14 +105,9 @@ def _is_long_tailed(values: np.ndarray, shares: np.ndarray) -> bool:
     return bool(shares[values <= 1].sum() >= 0.4 and len(values) > 5 and not strays)
 
 
-def _above_middle(low: float, high: float) -> float:
-    """The first float32 above the middle of a scale, since values are compared as float32."""
-    return float(min(np.nextafter(np.float32((low + high) / 2), np.float32(np.inf)), high))
-
-
 def _rating_scale(profile: Profile, settings: InputSettings, where: str) -> Feedback:
     low, high = settings.scale or (profile.low, profile.high)
-    like_at = _above_middle(low, high) if settings.like_at is None else settings.like_at
+    like_at = above_middle(low, high) if settings.like_at is None else settings.like_at
     if settings.scale is None:
         values, shares = _distribution(profile)
         span = f"{where} run from {low:g} to {high:g}"

@@ -11,9 +11,10 @@ from spark_rec.data.table import Table
 from spark_rec.errors import DataError
 from spark_rec.settings import nearest
 
+TEMPORAL = DateType | TimestampType | TimestampNTZType
+
 _NUMBER = re.compile(r"[+-]?[\d.,]+")
 _TIME = re.compile(r"\d{9,19}(\.\d*)?|\d{1,4}([-/.])\w{1,3}\2\d{1,4}.*|.*[A-Za-z]{3}.* \d{4}.*")
-_TEMPORAL = (DateType, TimestampType, TimestampNTZType)
 _SHAPE = (
     "Expected a row per user and item (user, item, rating, timestamp), not a matrix with a column per item"
 )
@@ -24,11 +25,10 @@ def rating_roles(table: Table, settings: InputSettings, timed: bool = False) -> 
 
     With `timed`, the timestamp is looked for even where no repeat needs it.
     """
-    roles = {f"context {at + 1}": context_column(table, name) for at, name in enumerate(settings.context)}
+    context = (_required_column(table, name, "input.context names") for name in settings.context)
+    roles = {f"context {at}": name for at, name in enumerate(context, 1)}
     for role, name in settings.columns.model_dump(exclude_none=True).items():
-        if (found := declared_column(table, name)) is None:
-            advice = nearest(name, table.types) if table.header else "With no header, give a position from 1."
-            raise DataError(f"input.columns.{role} is {name!r}, but {table.key} has no such column. {advice}")
+        found = _required_column(table, name, f"input.columns.{role} is")
         if found in roles.values():
             raise DataError(f"input.columns gives two roles to the column {found!r}. Name one for each role.")
         roles[role] = found
@@ -47,10 +47,10 @@ def rating_roles(table: Table, settings: InputSettings, timed: bool = False) -> 
     return roles
 
 
-def context_column(table: Table, name: str) -> str:
+def _required_column(table: Table, name: str, setting: str) -> str:
     if (found := declared_column(table, name)) is None:
         advice = nearest(name, table.types) if table.header else "With no header, give a position from 1."
-        raise DataError(f"input.context names {name!r}, but {table.key} has no such column. {advice}")
+        raise DataError(f"{setting} {name!r}, but {table.key} has no such column. {advice}")
     return found
 
 
@@ -90,7 +90,7 @@ def _mostly(values: Sequence[str], test: Callable[[str], object]) -> bool:
 
 
 def holds_times(table: Table, name: str) -> bool:
-    return isinstance(table.types[name], _TEMPORAL) or _mostly(table.head.get(name, ()), _TIME.fullmatch)
+    return isinstance(table.types[name], TEMPORAL) or _mostly(table.head.get(name, ()), _TIME.fullmatch)
 
 
 def _holds_numbers(table: Table, name: str) -> bool:

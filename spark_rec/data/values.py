@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from spark_rec.data.failures import refuse
-from spark_rec.data.roles import declared_column
+from spark_rec.data.roles import TEMPORAL, declared_column
 from spark_rec.data.settings import InputSettings
 from spark_rec.data.table import Table, column
 from spark_rec.errors import DataError
@@ -83,7 +83,7 @@ def time(table: Table, name: str, settings: InputSettings) -> Column:
         return cell.cast("long")
     if isinstance(kind, T.NumericType):
         return F.nanvl(cell.cast("double"), F.lit(None))
-    if isinstance(kind, T.DateType | T.TimestampType | T.TimestampNTZType):
+    if isinstance(kind, TEMPORAL):
         return cell.cast("timestamp").cast("double")
     if not isinstance(kind, T.StringType):
         raise DataError(

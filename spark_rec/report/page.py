@@ -1,5 +1,6 @@
 """A report as one HTML page, with no script and nothing to fetch."""
 
+import json
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from functools import cache
@@ -15,13 +16,13 @@ from spark_rec.recommend.metrics import Metric
 from spark_rec.report import charts
 from spark_rec.report.comparison import Comparison
 from spark_rec.report.glimpse import Glimpse
+from spark_rec.storage.manifest import table_of
 from spark_rec.storage.redaction import redact
 
 MARK = '<!doctype html><meta name="generator" content="spark-rec">'
 """How every report starts, which tells one from a user's own file."""
 
 _LONGEST_TEXT = 120
-_TABLES = ("recommendations", "predictions", "audiences", "similar_items", "similar_users")
 
 
 def evaluation_page(evaluation: Evaluation, settings: Mapping[str, Any], seconds: Mapping[str, float]) -> str:
@@ -48,7 +49,7 @@ def run_page(manifest: Mapping[str, Any], glimpse: Glimpse) -> str:
         {"input.path": manifest["input"]},
         manifest["seconds"],
         manifest=manifest,
-        table=next((name for name in _TABLES if name in manifest), None),
+        table=table_of(manifest),
         shape=model["shape"],
         settings=manifest["settings"],
     )
@@ -131,7 +132,14 @@ def _trials(search: Mapping[str, Any]) -> list[charts.Bar]:
 
 
 def _assigned(tree: Mapping[str, Any]) -> list[str]:
-    return [f"{key}={value if type(value) is int else _figure(value)}" for key, value in _keys(tree)]
+    return [f"{key}={_setting(value)}" for key, value in _keys(tree)]
+
+
+def _setting(value: Any) -> str:
+    """As `--set` takes it."""
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _keys(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -116,7 +116,7 @@ class Ledger:
             self.names.forget()
 
     def _bare(self, folder: str, stamp: Location) -> Record:
-        """A run with an empty `.finished`, or none, as in an output folder from before runs had ids."""
+        """A run with an empty `.finished`, or none, as after a damaged one was deleted."""
         names = [entry.name for entry in (self._runs / folder).children("[a-z]*") if entry.name != "scratch"]
         names.sort(key=lambda name: name == "model")
         return Record(folder=folder, run_id=folder, names=names, finished=stamp.modified())

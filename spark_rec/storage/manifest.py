@@ -8,16 +8,15 @@ from typing import Any
 
 import numpy as np
 from pydantic_core import to_json, to_jsonable_python
-from pyspark.sql import SparkSession
 
 import spark_rec
 from spark_rec.environment import is_referenced
 from spark_rec.errors import DataError
 from spark_rec.jvm.files import Location, java_version
-from spark_rec.storage.names import resolve
 from spark_rec.storage.redaction import mask, redact
 
 MANIFEST = "_manifest.json"
+TABLES = ("recommendations", "predictions", "audiences", "similar_items", "similar_users")
 
 
 def write_manifest(folder: Location, run_id: str, facts: Mapping[str, Any]) -> None:
@@ -40,9 +39,9 @@ def write_manifest(folder: Location, run_id: str, facts: Mapping[str, Any]) -> N
     (folder / MANIFEST).write_text(to_json(manifest, indent=2, inf_nan_mode="null").decode() + "\n")
 
 
-def read_manifest(spark: SparkSession, path: str) -> dict[str, Any]:
-    """The manifest of a published name, or of a copy of its folder."""
-    return manifest_in(resolve(spark, path))
+def table_of(manifest: Mapping[str, Any]) -> str | None:
+    """Which of `TABLES` the run wrote. None if it only trained."""
+    return next((name for name in TABLES if name in manifest), None)
 
 
 def manifest_in(folder: Location) -> dict[str, Any]:

@@ -179,8 +179,12 @@ def names_in(output: Location) -> Names:
 
 
 def resolve(spark: SparkSession, path: str) -> Location:
-    """The unchanging folder behind a published name, or `path` itself if it is a plain copy."""
-    folder = Location(spark, path).real()
+    return behind(Location(spark, path))
+
+
+def behind(name: Location) -> Location:
+    """The unchanging folder behind a published name, or `name` itself if it is a plain copy."""
+    folder = name.real()
     # A local folder has pointers when it is a download of a whole output folder.
     pointers = Pointers(folder.parent)
     is_name = folder.children(_POINTER) or not folder.children()
@@ -188,7 +192,7 @@ def resolve(spark: SparkSession, path: str) -> Location:
         folder = pointers.folder(run, folder.name)
     if not folder.children():
         raise DataError(
-            f"There is no table or model at {path}: {folder.shown} is missing, empty or not a folder. "
+            f"There is no table or model at {name.shown}: {folder.shown} is missing, empty or not a folder. "
             "Check the path, or run the job that publishes it."
         )
     return folder

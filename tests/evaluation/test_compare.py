@@ -8,7 +8,7 @@ from scipy import stats
 
 import spark_rec as sr
 from spark_rec import IALS, Baseline, ItemKNN, Popular
-from spark_rec.console.tables import print_evaluation
+from spark_rec.console.evaluation import print_evaluation
 from spark_rec.engine.dataflow import each
 from spark_rec.engine.extras import Extras
 from spark_rec.engine.threads import ThreadEngine

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from spark_rec import environment
 from spark_rec.config import load_job
+from spark_rec.data.feedback import Feedback, above_middle
 from spark_rec.models import model_class
 from spark_rec.report import charts
 from spark_rec.report.page import run_page
@@ -100,6 +101,15 @@ def test_a_run_shows_what_its_side_tables_lost(table, title):
     text = Parsed(run_page(manifest | table | {"run_id": "first"}, Sampler(1, 0).of_run(fitted, table))).text
     assert all(part in text for part in (title, "self links1", "input.linksno user3 , 8"))
     assert ("Sample users" in text) == (not table)
+
+
+def test_a_scale_around_zero_and_the_settings_are_spelled_as_users_write_them():
+    feedback = Feedback("ratings", (-2.0, 2.0), above_middle(-2, 2))
+    settings = "model.name=baseline", 'evaluate.metrics=["rmse", "mae"]', "tune.minutes=1500"
+    text = Parsed(
+        page_of(*evaluated(ROWS.assign(value=ROWS["value"] - 3), *settings, feedback=feedback))
+    ).text
+    assert all(part in text for part in ("liked above 0 ", 'metrics=["rmse", "mae"]', "minutes=1500"))
 
 
 def test_no_sample_users_means_no_ids():

@@ -9,7 +9,7 @@ import pytest
 import spark_rec
 from spark_rec.errors import ConfigError, DataError, GateError, SparkRecError
 from spark_rec.jvm.files import Location
-from spark_rec.storage.manifest import read_manifest
+from spark_rec.storage.manifest import manifest_in
 from spark_rec.storage.names import names_in, resolve
 from tests.storage.killing import kill_at_every_step
 from tests.storage.tiny import NAMES, entries, facts, fill, publish, read, run_folders, start
@@ -27,7 +27,7 @@ def test_publishing_switches_names_and_writes_manifests(spark, store):
     assert entries(store.disk) == ["_runs", *NAMES]
     assert entries(store.disk / "_runs" / run.id) == list(NAMES)
 
-    manifest = read_manifest(spark, f"{store.uri}/model")
+    manifest = manifest_in(resolve(spark, f"{store.uri}/model"))
     assert (manifest["run_id"], manifest["rows"], manifest["loss"]) == (run.id, 3, None)
     assert manifest["path"] == f"{store.uri}/_runs/{run.id}/model"
     assert manifest["settings"] == {"spark.hadoop.fs.s3a.secret.key": "***", "path": "a.csv"}
@@ -48,7 +48,7 @@ def test_a_moved_output_folder_and_a_copied_table_resolve(spark, store):
     with pytest.raises(DataError, match="no table or model at"):
         resolve(spark, f"{store.uri}/out/model")
     with pytest.raises(DataError, match=r"has no _manifest\.json"):
-        read_manifest(spark, str(moved))
+        manifest_in(resolve(spark, str(moved)))
 
 
 def test_a_run_that_fails_leaves_nothing(spark, store):

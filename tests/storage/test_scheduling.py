@@ -16,7 +16,8 @@ from spark_rec.jvm.files import Location
 from spark_rec.storage import attempts, runs, verify
 from spark_rec.storage.identity import date_in, new_folder, shared_name
 from spark_rec.storage.local import LocalLocation
-from spark_rec.storage.manifest import read_manifest
+from spark_rec.storage.manifest import manifest_in
+from spark_rec.storage.names import resolve
 from spark_rec.storage.rollback import rollback
 from spark_rec.storage.settings import OutputSettings
 from tests.storage.killing import Killed, die_after, kill_a_rollback_at_every_step, lose_patience
@@ -58,7 +59,7 @@ def test_the_date_in_an_id(run_id, date):
 
 def test_a_finished_run_is_not_repeated_even_once_pruned(spark, store):
     first = publish(spark, store.uri, "first", run_id=AIRFLOW, settings={"model.rank": 8})
-    assert read_manifest(spark, f"{store.uri}/lists")["run_id"] == AIRFLOW
+    assert manifest_in(resolve(spark, f"{store.uri}/lists"))["run_id"] == AIRFLOW
     assert publish(spark, store.uri, "again", run_id=AIRFLOW, settings={"model.rank": "8"}) == first
     assert read(spark, store.uri) == ["first", "first"]
     later = publish(spark, store.uri, "later", keep=1)
