@@ -25,18 +25,30 @@ class Flag(NamedTuple):
     key: str
     option: str
     metavar: str
+    help: str | None = None
+    """Where the key means something else to this command."""
 
 
 INPUT = Flag("input.path", "--input", "PATH")
 OUTPUT = Flag("output.path", "--output", "DIR")
 MODEL = Flag("model.name", "--model", "NAME")
 SEED = Flag("seed", "--seed", "N")
+RUN_ID = Flag("output.run_id", "--run-id", "ID")
+
+
+class _Command(click.Command):
+    def get_short_help_str(self, limit: int = 0) -> str:
+        """The whole first sentence, which the list of commands would otherwise cut at the line's end."""
+        return super().get_short_help_str(len(self.help or ""))
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="spark-rec")
 def cli() -> None:
     """Batch recommendations on Apache Spark: ratings in, tables out."""
+
+
+cli.command_class = _Command
 
 
 def job_command(*flags: Flag) -> Callable[[Callable[..., None]], click.Command]:
@@ -49,9 +61,9 @@ def job_command(*flags: Flag) -> Callable[[Callable[..., None]], click.Command]:
             function(load_job(job_file, assignments, keys), **values)
 
         params: list[click.Parameter] = [click.Argument(["job_file"], required=False, metavar="[JOB.toml]")]
-        for key, option, metavar in flags:
+        for key, option, metavar, own_help in flags:
             many = isinstance(_FIELDS[key].default, list)
-            text = f"{_FIELDS[key].description}{' Repeatable.' * many}  [{key}]"
+            text = f"{own_help or _FIELDS[key].description}{' Repeatable.' * many}  [{key}]"
             params.append(
                 click.Option([option, key.replace(".", "_")], metavar=metavar, multiple=many, help=text)
             )
@@ -59,7 +71,7 @@ def job_command(*flags: Flag) -> Callable[[Callable[..., None]], click.Command]:
         params.append(click.Option(["--set", "assignments"], metavar="KEY=VALUE", multiple=True, help=text))
         params += getattr(function, "__click_params__", [])
         cli.add_command(
-            command := click.Command(function.__name__, callback=run, params=params, help=function.__doc__)
+            command := _Command(function.__name__, callback=run, params=params, help=function.__doc__)
         )
         return command
 

@@ -46,7 +46,7 @@ def evaluate(job: Job, as_json: bool) -> None:
 @job_command(
     INPUT,
     Flag("tune.output", "--output", "FILE"),
-    MODEL,
+    MODEL._replace(help="The model to tune; `spark-rec models` lists them. Default: ials."),
     Flag("tune.metric", "--metric", "NAME"),
     Flag("tune.trials", "--trials", "N"),
     Flag("tune.minutes", "--minutes", "N"),
@@ -54,7 +54,7 @@ def evaluate(job: Job, as_json: bool) -> None:
     SEED,
 )
 def tune(job: Job) -> None:
-    """Search for the best settings of a model (ials unless named), and write a job file that has them."""
+    """Search for the best settings of a model, and write a job file that has them."""
     require("tune", job, INPUT)
     refuse_saved_model("tune", job)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from spark_rec.cli.commands import OUTPUT, Flag, cli, job_command, require, session
+from spark_rec.cli.commands import OUTPUT, RUN_ID, cli, job_command, require, session
 from spark_rec.config import Job
 from spark_rec.console.logs import showing_progress
 from spark_rec.storage.redaction import redact
@@ -16,9 +16,7 @@ from spark_rec.storage.redaction import redact
 if TYPE_CHECKING:
     from spark_rec.jvm.files import Location
 
-_RUN_ID = Flag("output.run_id", "--run-id", "ID")
-RUN_FLAGS = (_RUN_ID, Flag("output.as_of", "--as-of", "DATE"))
-"""The flags of every command that publishes."""
+_OUTPUT = OUTPUT._replace(help="The folder that the job published to.")
 # Under any of these, a path with no scheme may be on another file system.
 _CONFIGURED = ("PYSPARK_GATEWAY_PORT", "HADOOP_CONF_DIR", "SPARK_CONF_DIR", "SPARK_HOME")
 
@@ -55,7 +53,7 @@ def _output(command: str, job: Job) -> Iterator["Location"]:
 
 
 @_taking_a_folder
-@job_command(OUTPUT, _RUN_ID)
+@job_command(_OUTPUT, RUN_ID._replace(help="The run to check, in place of what is published."))
 @click.option("--max-age", type=click.FloatRange(0), metavar="HOURS", help="Fail if a table is older.")
 def verify(job: Job, max_age: float | None) -> None:
     """Exit with 0 if the published tables are whole, or with --run-id, if that run finished.
@@ -70,7 +68,7 @@ def verify(job: Job, max_age: float | None) -> None:
 
 
 @_taking_a_folder
-@job_command(OUTPUT, _RUN_ID)
+@job_command(_OUTPUT, RUN_ID._replace(help="The run to undo, in place of the latest."))
 @click.option("--to", metavar="ID", help="The kept run to publish, in place of the one before the latest.")
 def rollback(job: Job, to: str | None) -> None:
     """Undo the latest run: publish again what it displaced.

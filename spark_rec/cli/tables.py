@@ -4,6 +4,7 @@ from spark_rec.cli.commands import (
     INPUT,
     MODEL,
     OUTPUT,
+    RUN_ID,
     SEED,
     Flag,
     job_command,
@@ -11,10 +12,9 @@ from spark_rec.cli.commands import (
     require,
     session,
 )
-from spark_rec.cli.operating import RUN_FLAGS
 from spark_rec.config import Job
 
-_TRAINING = (INPUT, OUTPUT, MODEL, SEED, *RUN_FLAGS)
+_TRAINING = (INPUT, OUTPUT, MODEL, SEED, RUN_ID, Flag("output.as_of", "--as-of", "DATE"))
 _SAVED = Flag("model.path", "--from-model", "DIR")
 _TOP_N = Flag("recommend.top_n", "--top-n", "N")
 _PAIRS = Flag("predict.pairs", "--pairs", "PATH")

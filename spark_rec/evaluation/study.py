@@ -4,11 +4,14 @@ import fcntl
 import json
 import logging
 import math
+import operator
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from statistics import median
+from typing import Any, NamedTuple
 
 import optuna
 from optuna.storages import JournalStorage
@@ -27,8 +30,16 @@ _BLIND_TRIALS = 6  # before the sampler learns from the earlier ones, and before
 _FINISHED = (TrialState.COMPLETE, TrialState.PRUNED)
 _JOURNAL = b'{"op_code":'  # how every line of a study starts
 
-Objective = Callable[[dict[str, Any], Callable[[float], None]], float]
-"""Takes the settings to try, and a function that raises if an early value says to give them up."""
+
+class Outcome(NamedTuple):
+    early: float | None
+    """The value of a short first try, if there was one."""
+    value: float | None
+    """None if the first try lagged."""
+
+
+Objective = Callable[[dict[str, Any], Callable[[float], bool]], Outcome]
+"""Takes the settings to try, and a test of whether an early value lags. That test can go to a Spark task."""
 
 
 @dataclass(frozen=True)
@@ -78,28 +89,32 @@ class Study:
             if not study.get_trials(states=[TrialState.WAITING]):
                 study.enqueue_trial(self.space.defaults)
         trial = study.ask(distributions)
-
-        def early(value: float) -> None:
-            trial.report(value, 0)
-            if trial.should_prune():
-                raise optuna.TrialPruned(f"pruned at {self.metric} {value:.4f}")
-
         try:
-            value = objective(trial.params, early)
-            if math.isnan(value):
+            early, value = objective(trial.params, self._lags(study))
+            if value is not None and math.isnan(value):
                 raise ConfigError(
                     f"{self.metric} cannot be measured on these lists. Choose another tune.metric."
                 )
-        except (optuna.TrialPruned, ConfigError) as error:
+        except ConfigError as error:
             if not number:
                 raise
             # Settings that diverge or are refused count as pruned too, which steers the sampler away.
-            study.tell(trial, state=TrialState.PRUNED)
-            outcome = str(error)
-        else:
-            study.tell(trial, value)
-            outcome = f"{self.metric} {value:.4f}, best {study.best_value:.4f}"
-        log.info("Trial %d (%s): %s", number + 1, _spelled(trial.params), outcome)
+            early, value, note = None, None, str(error)
+        if early is not None:
+            trial.report(early, 0)
+            note = f"pruned at {self.metric} {early:.4f}"
+        study.tell(trial, value, TrialState.PRUNED if value is None else TrialState.COMPLETE)
+        if value is not None:
+            note = f"{self.metric} {value:.4f}, best {study.best_value:.4f}"
+        log.info("Trial %d (%s): %s", number + 1, _spelled(trial.params), note)
+
+    def _lags(self, study: optuna.Study) -> Callable[[float], bool]:
+        """The median rule. Optuna's own pruner answers only on the driver, which costs a second query."""
+        complete = study.get_trials(states=[TrialState.COMPLETE])
+        values = [value for trial in complete for value in trial.intermediate_values.values()]
+        # Nothing lags behind NaN.
+        bar = median(values) if values and len(complete) >= _BLIND_TRIALS else math.nan
+        return partial(operator.lt if self.metric.lower_is_better else operator.gt, bar)
 
     @contextmanager
     def _opened(self) -> Iterator[optuna.Study]:
@@ -110,7 +125,6 @@ class Study:
                 storage=stack.enter_context(_journal(self.path)) if self.path else None,
                 study_name="spark-rec",
                 direction="minimize" if self.metric.lower_is_better else "maximize",
-                pruner=optuna.pruners.MedianPruner(n_startup_trials=_BLIND_TRIALS),
                 load_if_exists=True,
             )
             self._claim(study)

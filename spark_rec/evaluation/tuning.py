@@ -19,7 +19,7 @@ from spark_rec.evaluation.folds import Fold, Inputs, read_inputs, trimmed_away
 from spark_rec.evaluation.settings import EvaluateSettings, TuneSettings
 from spark_rec.evaluation.space import fixed_settings, free_ranges, search_space
 from spark_rec.evaluation.splitting import Splitter
-from spark_rec.evaluation.study import Standing, Study
+from spark_rec.evaluation.study import Outcome, Standing, Study
 from spark_rec.kernels.hashing import mix
 from spark_rec.models.base import Model
 from spark_rec.models.measure import measure_in_detail
@@ -85,11 +85,10 @@ class Tuner:
         def variant(settings: Mapping[str, Any]) -> Model:
             return type(model)(**fixed, **settings)
 
-        def objective(settings: dict[str, Any], early: Callable[[float], None]) -> float:
+        def objective(settings: dict[str, Any], lags: Callable[[float], bool]) -> Outcome:
             trial = variant(settings)
-            if self.settings.prune and (short := _shortened(trial, filled)):
-                early(run(_score, short, folds[:1], metric, self.seed))
-            return run(_score, trial, folds, metric, self.seed)
+            short = _shortened(trial, filled) if self.settings.prune else None
+            return run(_trial, trial, short, lags, folds, metric, self.seed)
 
         identity = {"the model": [model.name, fixed], "the data": [digest, str(inputs.history.feedback)]}
         study = Study(
@@ -131,7 +130,21 @@ def _shortened(model: Model, filled: Model) -> Model | None:
     return model.model_copy(update={"iterations": filled.iterations // _SHORT})
 
 
-def _score(engine: Engine, model: Model, folds: list[Fold], metric: Metric, seed: int) -> float:
+def _trial(
+    engine: Engine,
+    model: Model,
+    short: Model | None,
+    lags: Callable[[float], bool],
+    folds: list[Fold],
+    metric: Metric,
+    seed: int,
+) -> Outcome:
+    """One program for both tries, so that the folds travel to a single task once."""
+    early = _score(short, folds[:1], metric, seed) if short else None
+    return Outcome(early, None if early is not None and lags(early) else _score(model, folds, metric, seed))
+
+
+def _score(model: Model, folds: list[Fold], metric: Metric, seed: int) -> float:
     sums = added(
         measure_in_detail(fold.train(model, seed), fold.seen, fold.test, [metric]).sums[metric]
         for fold in folds

@@ -56,15 +56,16 @@ class Bowl:
             0,
         )
 
-    def __call__(self, settings, early):
+    def __call__(self, settings, lags):
         if len(self.tried) == self.dies:
             raise SystemExit
         self.tried.append(settings["x"])
         if settings["x"] < -3:
             raise ConfigError("diverged")
-        early(value := abs(settings["x"] - 1))
+        if lags(value := abs(settings["x"] - 1)):
+            return value, None
         self.finished += 1
-        return value
+        return value, value
 
     def run(self, **budget):
         return list(self.study.run(self, TuneSettings(**budget)))[-1]
@@ -77,6 +78,20 @@ def test_the_search_starts_at_the_defaults_and_prunes_on_its_way_down():
     # Half of all blind trials would miss by more than 2.5.
     assert found.value < median(abs(x - 1) for x in bowl.tried[10:]) < 1.5
     assert found.pruned == 25 - bowl.finished > sum(x < -3 for x in bowl.tried) > 0
+
+
+def test_where_higher_is_better_the_lower_trials_are_pruned():
+    tried = []
+
+    def objective(settings, lags):
+        tried.append((value := settings["x"], lags(value)))
+        return value, None if lags(value) else value
+
+    list(Study(BOWL, Metric("ndcg", 10), 0, {}, None).run(objective, TuneSettings(trials=15)))
+    for at, (value, lagged) in enumerate(tried):
+        complete = [earlier for earlier, pruned in tried[:at] if not pruned]
+        assert lagged == (len(complete) >= 6 and value < median(complete))
+    assert any(lagged for _, lagged in tried)
 
 
 def test_a_budget_in_minutes_ends_the_search():
