@@ -16,7 +16,7 @@ from spark_rec.data.settings import InputSettings
 from spark_rec.data.table import Table as InputTable
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, each
-from spark_rec.engine.features import FeatureTable, context_features, fields_of, read_features, unmatched
+from spark_rec.engine.features import FeatureTable, read_features, unmatched
 from spark_rec.engine.history import History, read_history
 from spark_rec.engine.ids import find, merge
 from spark_rec.engine.routing import lookup, sum_by_id
@@ -24,8 +24,6 @@ from spark_rec.engine.runner import Runner
 from spark_rec.engine.tables import Table, ids_of
 from spark_rec.errors import ConfigError, DataError
 from spark_rec.settings import nearest
-
-__all__ = ["ExtraTables", "Extras", "context_features", "fields_of", "read_extras"]
 
 log = logging.getLogger(__name__)
 

@@ -165,19 +165,3 @@ def _titles(chunk: pa.Table) -> Table:
 def _one_title(table: Table) -> Table:
     smallest = table.to_arrow("id").group_by("id", use_threads=False).aggregate([("title", "min")])
     return Table(smallest["id"].combine_chunks(), {"title": smallest["title_min"].combine_chunks()}).sorted()
-
-
-def context_features(contexts: pa.Array, names: Sequence[str]) -> tuple[Block, np.ndarray]:
-    """A row of features for each distinct context, and the row of each of `contexts`.
-
-    A missing value is a value of its own, such as `context.time=`.
-    """
-    coded = contexts if pa.types.is_dictionary(contexts.type) else contexts.dictionary_encode()
-    order = pc.sort_indices(coded.dictionary).to_numpy()
-    distinct, count = coded.dictionary.take(order), len(order)
-    fields = pa.array([field_name("context", name) for name in names] * count, pa.string())
-    labels = pc.split_pattern(distinct, values.CONTEXT_MARK).flatten().cast(pa.string())
-    feature_ids, columns = encode(pa.chunked_array([pc.binary_join_element_wise(fields, labels, "=")]))
-    rows = np.repeat(np.arange(count, dtype=np.int32), len(names))
-    block = Block.assemble([Entries(distinct, feature_ids, rows, columns)])
-    return block, np.argsort(order).astype(np.int32)[coded.indices.to_numpy()]

@@ -165,6 +165,12 @@ def sgd_pass(
     return users, items, each(lambda *parts: added(parts), *losses)
 
 
+def numbered(block: Block) -> Block:
+    """For a step that needs more of an entry than one value: that value's bits are its place in the block."""
+    places = np.arange(len(block.matrix.indices), dtype=np.int32).view(np.float32)
+    return Block(block.ids, block.column_ids, replace(block.matrix, values=places))
+
+
 def _shares(by_user: Blocked[Block], item_ids: Blocked[pa.Array]) -> Blocked[_Share]:
     def share(index: int, block: Block, ids: pa.Array, stops: Stops) -> _Share:
         return _Share(index, block.matrix, keys_of(block.column_ids), keys_of(ids), stops)

@@ -14,17 +14,15 @@ from typing import NamedTuple
 import numpy as np
 
 from spark_rec.kernels.compile import inlined, kernel
-from spark_rec.kernels.lanes import LANES, add, fma, load, mul, prefetch, splat, store, total
-from spark_rec.kernels.samplers import below, random_bits
+from spark_rec.kernels.lanes import LANES, add, fma, load, mul, splat, store, total
+from spark_rec.kernels.samplers import REDRAWS, below, happens, random_bits
+from spark_rec.kernels.scattered import fetch_vector
 
 TAIL = LANES
 BIAS, ANCHOR_BIAS, PENALTY, BIAS_PENALTY, TRAINED = range(-TAIL, 5 - TAIL)
 """The penalties are those of one step. `TRAINED` is 0 for a row with no history."""
 
-_LINE = 16  # float32 values in a cache line
 _AHEAD = 3  # steps between a prefetch and its use
-_REDRAWS = 64  # of liked items, after which a step gives up
-_ODDS = 1 << 24  # how finely a chance is drawn
 _ONE = np.uint64(1)
 
 
@@ -74,17 +72,17 @@ def train_machine(
             walk[other], liked_by[indices[indptr[user] + at]] = indptr[user] + at, user
 
         for at in range(count):
-            _fetch(items, indices[walk[at + _AHEAD]] * width, width)
+            fetch_vector(items, indices[walk[at + _AHEAD]] * width, width)
             item, place, rival = indices[walk[at]], places[walk[at]], -1
             if pairwise:
                 if records.values[place] < 1:
                     counter += _ONE
-                    if below(random_bits(counter), _ODDS) >= records.values[place] * _ODDS:
+                    if not happens(random_bits(counter), records.values[place]):
                         continue
-                for _ in range(_REDRAWS):
+                for _ in range(REDRAWS):
                     counter += _ONE
                     ahead = negatives[below(random_bits(counter + np.uint64(_AHEAD)), len(negatives))]
-                    _fetch(items, ahead * width, width)
+                    fetch_vector(items, ahead * width, width)
                     rival = negatives[below(random_bits(counter), len(negatives))]
                     if liked_by[rival] != user:
                         break
@@ -130,12 +128,6 @@ def train_machine(
                     store(by_value, f, load(by_user, f) if pairwise else others)
                 _move(values, value, rank, rates[2], slope, by_value, own_slope)
     return loss
-
-
-@inlined
-def _fetch(rows: np.ndarray, start: int, size: int) -> None:
-    for offset in range(0, size, _LINE):
-        prefetch(rows, start + offset)
 
 
 @inlined

@@ -11,7 +11,8 @@ import numpy as np
 
 from spark_rec.kernels.compile import kernel
 from spark_rec.kernels.lanes import LANES, add, fma, load, splat, store, total
-from spark_rec.kernels.moments import CHUNK, Design, add_chunk, slice_bounds
+from spark_rec.kernels.moments import CHUNK, Design, add_chunk, chunk_space, slice_bounds
+from spark_rec.kernels.scattered import fetch_vector
 from spark_rec.kernels.sparse import Csr
 
 
@@ -47,18 +48,25 @@ def _add_meetings(
 ) -> None:
     (first_rows, second_rows, third_rows), (first_bias, second_bias, third_bias) = vectors, biases
     width = first_rows.shape[1]
-    chunk = np.zeros(CHUNK * width, np.float32)
+    chunk, met, targets = chunk_space(width), np.zeros((CHUNK, 3), np.uint32), np.zeros(CHUNK, np.float32)
     for row in range(len(moments)):
         for start in range(indptr[row], indptr[row + 1], CHUNK):
             count = min(CHUNK, indptr[row + 1] - start)
+            # In a loop this short, many of the scattered ratings are on their way from memory at once.
             for j in range(count):
-                entry, dots = order[start + j], splat(0)
-                x, y, z = parties[entry, 0], parties[entry, 1], parties[entry, 2]
-                for f in range(0, width, LANES):
-                    a, b = load(first_rows, x * width + f), load(second_rows, y * width + f)
-                    c, both = load(third_rows, z * width + f), add(a, b)
-                    dots = fma(both, c, fma(a, b, dots))
-                    store(chunk, j * width + f, add(both, c))
-                score = total(dots) + first_bias[x] + second_bias[y] + third_bias[z]
-                chunk[j * width + size - 1], chunk[j * width + size] = 1, values[entry] - score
-            add_chunk(chunk, count, width, moments, row)
+                entry = np.uint32(order[np.uint64(start + j)])
+                met[j, 0], met[j, 1], met[j, 2] = parties[entry, 0], parties[entry, 1], parties[entry, 2]
+                targets[j] = values[entry]
+            for j in range(count):
+                fetch_vector(first_rows, met[j, 0] * width, width)
+                fetch_vector(second_rows, met[j, 1] * width, width)
+                targets[j] -= first_bias[met[j, 0]] + second_bias[met[j, 1]] + third_bias[met[j, 2]]
+            for j in range(count):
+                x, y, z, dots = met[j, 0] * width, met[j, 1] * width, met[j, 2] * width, splat(0)
+                for f in range(0, size - 1, LANES):
+                    a, b, c = load(first_rows, x + f), load(second_rows, y + f), load(third_rows, z + f)
+                    dots = fma(add(a, b), c, fma(a, b, dots))
+                    store(chunk, j * width + f, add(add(a, b), c))
+                last = np.uint64(j * width + size - 1)
+                chunk[last], chunk[last + np.uint64(1)] = 1, targets[j] - total(dots)
+            add_chunk(chunk, count, size, moments, row)

@@ -11,10 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from spark_rec.kernels.compile import inlined, kernel
-from spark_rec.kernels.lanes import LANES, add, fma, load, mul, splat, store
+from spark_rec.kernels.lanes import LANES, add, aligned_rows, fma, load, mul, splat, store
+from spark_rec.kernels.scattered import fetch_vector
 from spark_rec.kernels.sparse import Csr
 
 CHUNK = 96  # entries whose vectors stay in the first-level cache
+_AHEAD = 16  # entries between a prefetch and its use
 _SLICE_BYTES = 1 << 20  # of moments at a time
 _SINGULAR = 1e-5  # a pivot this small, relative to what was subtracted from it, is only rounding
 
@@ -32,8 +34,8 @@ class Design:
     def of(cls, fixed: np.ndarray, biased: bool) -> "Design":
         """A last column of biases goes into the offsets, and gives way to the ones that fit a row's own."""
         count, size = fixed.shape
-        vectors = np.zeros((count, size + LANES - size % LANES), np.float32)
-        vectors[:, :size] = fixed
+        vectors = aligned_rows(count, size + LANES - size % LANES)
+        vectors[:, :size], vectors[:, size:] = fixed, 0
         if not biased:
             return cls(vectors, np.zeros(count, np.float32), size)
         vectors[:, size - 1] = 1
@@ -98,24 +100,62 @@ def _add_moments(
     moments: np.ndarray,
 ) -> None:
     width = vectors.shape[1]
-    chunk = np.zeros(CHUNK * width, np.float32)
+    chunk = chunk_space(width)
     for row in range(len(moments)):
         for first in range(indptr[row], indptr[row + 1], CHUNK):
             count = min(CHUNK, indptr[row + 1] - first)
             for j in range(count):
-                column = indices[first + j]
+                ahead = indices[np.uint64(min(first + j + _AHEAD, len(indices) - 1))]
+                fetch_vector(vectors, ahead * width, width + LANES)
+                column = np.uint32(indices[np.uint64(first + j)])
                 for f in range(0, width, LANES):
                     store(chunk, j * width + f, load(vectors, column * width + f))
-                chunk[j * width + size] = values[first + j] - offsets[column]
-            add_chunk(chunk, count, width, moments, row)
+                chunk[np.uint64(j * width + size)] = values[np.uint64(first + j)] - offsets[column]
+            add_chunk(chunk, count, size, moments, row)
 
 
 @inlined
-def add_chunk(chunk: np.ndarray, count: int, width: int, moments: np.ndarray, row: int) -> None:
-    """Add the first `count` vectors of `chunk` to the moments of `row`."""
+def chunk_space(width: int) -> np.ndarray:
+    return np.zeros((CHUNK + 3) * width, np.float32)
+
+
+@inlined
+def add_chunk(chunk: np.ndarray, count: int, size: int, moments: np.ndarray, row: int) -> None:
+    """Add the first `count` vectors of `chunk`, whose targets stand at `size`, to the moments of `row`."""
+    width = moments.shape[1]
+    for f in range(count * width, (count + 3) * width, LANES):
+        store(chunk, f, splat(0))
     for top in range(0, width, LANES):
         for left in range(0, top + 1, LANES):
-            _add_tile(chunk, count, width, top, left, moments, (row * width + top) * width + left)
+            corner = (row * width + top) * width + left
+            # A rank in whole lanes leaves only the bias and the target to the last tiles.
+            if size < top + 2:
+                _add_two_lines(chunk, count, width, top, left, moments, corner)
+            else:
+                _add_tile(chunk, count, width, top, left, moments, corner)
+
+
+@inlined
+def _add_two_lines(
+    chunk: np.ndarray, count: int, width: int, top: int, left: int, out: np.ndarray, corner: int
+) -> None:
+    """Four vectors at a time, so that no sum waits for itself. Three of zeros follow the last."""
+    a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = splat(0)
+    for j in range(0, count, 4):
+        a0, b0 = _two_more(chunk, j * width, top, left, a0, b0)
+        a1, b1 = _two_more(chunk, (j + 1) * width, top, left, a1, b1)
+        a2, b2 = _two_more(chunk, (j + 2) * width, top, left, a2, b2)
+        a3, b3 = _two_more(chunk, (j + 3) * width, top, left, a3, b3)
+    store(out, corner, add(add(add(a0, a1), add(a2, a3)), load(out, corner)))
+    store(out, corner + width, add(add(add(b0, b1), add(b2, b3)), load(out, corner + width)))
+
+
+@inlined
+def _two_more(
+    chunk: np.ndarray, start: int, top: int, left: int, a: object, b: object
+) -> tuple[object, object]:
+    across, at = load(chunk, start + left), np.uint64(start + top)
+    return fma(splat(chunk[at]), across, a), fma(splat(chunk[at + np.uint64(1)]), across, b)
 
 
 @inlined

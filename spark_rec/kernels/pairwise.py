@@ -14,19 +14,17 @@ import math
 import numpy as np
 
 from spark_rec.kernels.compile import inlined, kernel
-from spark_rec.kernels.lanes import LANES, aligned_rows, fma, load, mul, prefetch, splat, store, total
-from spark_rec.kernels.samplers import Sampler, below, random_bits, ranked, weigh_columns
+from spark_rec.kernels.lanes import LANES, aligned_rows, fma, load, mul, splat, store, total
+from spark_rec.kernels.samplers import REDRAWS, Sampler, below, happens, random_bits, ranked, weigh_columns
+from spark_rec.kernels.scattered import fetch_vector
 from spark_rec.kernels.sparse import Csr
 
 TAIL = LANES
 BIAS, LIKES, BEND = -TAIL, 1 - TAIL, 2 - TAIL
 """Columns of an item's row. `BEND` adds up the second derivatives of the item's steps, for merging."""
 
-_LINE = 16  # float32 values in a cache line
 _AHEAD = 3  # draws between a prefetch and its use
-_REDRAWS = 64  # of liked items, after which a step gives up
 _HINGE_BEND = 0.5  # about the share of violators that are within one unit of the margin
-_ODDS = 1 << 24  # how finely a chance is drawn
 _ONE = np.uint64(1)
 
 
@@ -89,7 +87,7 @@ def _train(
         row = turns[turn]
         first, count, counter = indptr[row], indptr[row + 1] - indptr[row], keys[row]
         if turn + 1 < len(turns):
-            _fetch(users, turns[turn + 1] * rank, rank)
+            fetch_vector(users, turns[turn + 1] * rank, rank)
             _fetch_likes(indices, indptr[turns[turn + 1]], indptr[turns[turn + 1] + 1], flat, width)
         if count == 0 or count == len(items):
             continue
@@ -98,7 +96,7 @@ def _train(
             liked_by[np.uint32(indices[at])] = row
             if len(chances):
                 counter += _ONE
-                if below(random_bits(counter), _ODDS) >= chances[at] * _ODDS:
+                if not happens(random_bits(counter), chances[at]):
                     continue
             counter += _ONE
             other = below(random_bits(counter), steps + 1)
@@ -110,11 +108,11 @@ def _train(
 
         for at in range(steps):
             # Past the end of the walk this fetches anywhere, which is harmless.
-            _fetch(flat, walk[at + _AHEAD] * width, rank + 1)
+            fetch_vector(flat, walk[at + _AHEAD] * width, rank + 1)
             liked = walk[at] * width
             score = _score(user, flat, liked, rank)
             negative, highest, tried = -1, np.float32(0), 0
-            for _ in range(tries + _REDRAWS):
+            for _ in range(tries + REDRAWS):
                 counter += _ONE
                 bits = random_bits(counter)
                 item = pool[below(bits, len(pool))]
@@ -122,7 +120,7 @@ def _train(
                     item = ranked(bits, item, order, user, edges)
                 else:
                     ahead = pool[below(random_bits(counter + np.uint64(_AHEAD)), len(pool))]
-                    _fetch(flat, ahead * width, rank + 1)
+                    fetch_vector(flat, ahead * width, rank + 1)
                 if liked_by[np.uint32(item)] == row:
                     continue
                 rival = _score(user, flat, item * width, rank)
@@ -158,17 +156,11 @@ def _train(
 
 
 @inlined
-def _fetch(rows: np.ndarray, start: int, size: int) -> None:
-    for offset in range(0, size, _LINE):
-        prefetch(rows, start + offset)
-
-
-@inlined
 def _fetch_likes(indices: np.ndarray, first: int, last: int, items: np.ndarray, width: int) -> None:
     """A short walk ends before its own prefetches arrive."""
     if last - first <= 2 * _AHEAD:
         for at in range(first, last):
-            _fetch(items, indices[at] * width, width)
+            fetch_vector(items, indices[at] * width, width)
 
 
 @inlined

@@ -1,12 +1,13 @@
-"""The two sums behind a first-order step on a row x, over the vectors z and targets t of its entries."""
+"""Sums over the vectors z and targets t of each row's entries: those behind a first-order step on its x."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from spark_rec.kernels.compile import kernel
-from spark_rec.kernels.lanes import LANES, fma, load, splat, store, total
+from spark_rec.kernels.lanes import LANES, fma, load, mul, padded, splat, store, total
 from spark_rec.kernels.moments import Design
+from spark_rec.kernels.scattered import add_eight, eight_dots, eight_starts, row_space
 from spark_rec.kernels.sparse import Csr
 
 
@@ -51,7 +52,31 @@ def moment_products(moments: np.ndarray, own: np.ndarray) -> Products:
 
 def times(rows: Csr, fixed: np.ndarray) -> np.ndarray:
     """The sparse matrix times a dense one."""
-    return row_products(rows, Design.of(fixed, False), np.zeros(fixed.shape[1])).wanted
+    vectors = padded(fixed)
+    sums = np.zeros((len(rows), vectors.shape[1]), np.float32)
+    _add_vectors(
+        rows.indptr,
+        rows.indices,
+        np.empty(0, np.float32) if rows.values is None else rows.data,
+        vectors,
+        sums,
+    )
+    return np.ascontiguousarray(sums[:, : fixed.shape[1]])
+
+
+@kernel
+def _add_vectors(
+    indptr: np.ndarray, indices: np.ndarray, values: np.ndarray, vectors: np.ndarray, sums: np.ndarray
+) -> None:
+    width, scales = vectors.shape[1], row_space(indptr)
+    for row in range(len(sums)):
+        first, count = indptr[row], indptr[row + 1] - indptr[row]
+        for j in range(count):
+            scales[j] = values[np.uint64(first + j)] if len(values) else 1
+        store(scales, count, splat(0))
+        for j in range(0, count, LANES):
+            starts = eight_starts(indices, first + j, first + count - 1, width)
+            add_eight(vectors, starts, load(scales, j), sums, row * width, width)
 
 
 @kernel
@@ -67,18 +92,19 @@ def _add_products(
     fitted: np.ndarray,
     errors: np.ndarray,
 ) -> None:
-    width = vectors.shape[1]
+    width, targets, real = vectors.shape[1], row_space(indptr), np.zeros(2 * LANES, np.float32)
+    real[:LANES] = 1
     for row in range(len(errors)):
-        here, squares = row * width, 0.0
-        for entry in range(indptr[row], indptr[row + 1]):
-            there, target = indices[entry] * width, values[entry] - offsets[indices[entry]]
-            dots = splat(0)
-            for f in range(0, size, LANES):
-                dots = fma(load(x, here + f), load(vectors, there + f), dots)
-            score = total(dots)
-            squares += (target - score) * (target - score)
-            for f in range(0, size, LANES):
-                z = load(vectors, there + f)
-                store(wanted, here + f, fma(splat(target), z, load(wanted, here + f)))
-                store(fitted, here + f, fma(splat(score), z, load(fitted, here + f)))
-        errors[row] = squares
+        here, first, count, squares = row * width, indptr[row], indptr[row + 1] - indptr[row], splat(0)
+        for j in range(count):
+            at = np.uint64(first + j)
+            targets[j] = values[at] - offsets[np.uint32(indices[at])]
+        store(targets, count, splat(0))
+        for j in range(0, count, LANES):
+            starts = eight_starts(indices, first + j, first + count - 1, width)
+            scores = mul(eight_dots(vectors, starts, x, here, size), load(real, max(j + LANES - count, 0)))
+            error = fma(splat(-1), scores, load(targets, j))
+            squares = fma(error, error, squares)
+            add_eight(vectors, starts, load(targets, j), wanted, here, size)
+            add_eight(vectors, starts, scores, fitted, here, size)
+        errors[row] = total(squares)

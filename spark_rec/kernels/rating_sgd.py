@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from spark_rec.kernels.compile import kernel
-from spark_rec.kernels.lanes import LANES, add, fma, load, mul, prefetch, splat, store, total
+from spark_rec.kernels.lanes import LANES, add, fma, load, mul, splat, store, total
+from spark_rec.kernels.scattered import fetch_vector
 
 TAIL = LANES
 BIAS, PENALTY, BIAS_PENALTY = -TAIL, 1 - TAIL, 2 - TAIL
@@ -56,9 +57,7 @@ def train_ratings(
             for f in range(0, rank, LANES):
                 store(pull, f, mul(splat(one - keep), load(anchors, user * rank + f)))
         for entry in range(indptr[user], indptr[user + 1]):
-            ahead = indices[min(entry + _AHEAD, len(indices) - 1)] * width
-            for f in range(0, width, 2 * LANES):
-                prefetch(items, ahead + f)
+            fetch_vector(items, indices[min(entry + _AHEAD, len(indices) - 1)] * width, width)
             there, dots = indices[entry] * width, splat(0)
             for f in range(0, rank, LANES):
                 dots = fma(load(users, here + f), load(items, there + f), dots)

@@ -9,6 +9,8 @@ import numpy as np
 
 from spark_rec.kernels.compile import inlined
 
+REDRAWS = 64  # of liked items, after which a step gives up
+_ODDS = 1 << 24  # how finely a chance is drawn
 _SLOTS_PER_CHOICE, _FEWEST_SLOTS = 8, 4096
 _NO_ORDER, _NO_SPREAD = np.empty((0, 0), np.int32), np.empty(0, np.float32)
 
@@ -61,6 +63,11 @@ def random_bits(counter: np.uint64) -> np.uint64:
 def below(bits: np.uint64, count: int) -> np.uint64:
     """The upper half of `bits` as a whole number under `count`."""
     return ((bits >> np.uint64(32)) * np.uint64(count)) >> np.uint64(32)
+
+
+@inlined
+def happens(bits: np.uint64, chance: float) -> bool:
+    return below(bits, _ODDS) < chance * _ODDS
 
 
 @inlined

@@ -3,11 +3,9 @@
 import numpy as np
 
 from spark_rec.kernels.compile import kernel
-from spark_rec.kernels.lanes import LANES, fma, load, padded, prefetch, splat, store, total
+from spark_rec.kernels.lanes import LANES, add, fma, load, padded, splat, store, total
+from spark_rec.kernels.scattered import add_eight, eight_dots, eight_starts, fetch_vector, row_space
 from spark_rec.kernels.sparse import Csr
-
-_LINE = 16  # float32 values in a cache line
-_AHEAD = 4  # entries between a prefetch and its use
 
 
 def entry_gradients(
@@ -34,22 +32,20 @@ def _accumulate(
     gradients: np.ndarray,
     losses: np.ndarray,
 ) -> None:
-    width, one = own.shape[1], np.float32(1)
+    width, pulls, bends = own.shape[1], row_space(indptr), row_space(indptr)
     for row in range(len(own)):
-        x = row * width
-        for at in range(indptr[row], indptr[row + 1]):
-            z, ahead = indices[at] * width, indices[min(at + _AHEAD, len(indices) - 1)] * width
-            for column in range(0, width, _LINE):
-                prefetch(fixed, ahead + column)
-            sums = splat(np.float32(0))
-            for column in range(0, width, LANES):
-                sums = fma(load(own, x + column), load(fixed, z + column), sums)
-            score = total(sums)
-            slope = values[at] * (weights[at] * score - one)
-            losses[row] += (slope - values[at]) * score
-            for column in range(0, width, LANES):
-                store(
-                    gradients,
-                    x + column,
-                    fma(splat(slope), load(fixed, z + column), load(gradients, x + column)),
-                )
+        here, first, count, loss = row * width, indptr[row], indptr[row + 1] - indptr[row], splat(0)
+        for j in range(count):
+            at = np.uint64(first + j)
+            pulls[j], bends[j] = -values[at], values[at] * weights[at]
+        store(pulls, count, splat(0))
+        store(bends, count, splat(0))
+        for j in range(0, count, LANES):
+            for ahead in eight_starts(indices, first + min(j + LANES, count), len(indices) - 1, width):
+                fetch_vector(fixed, ahead, width)
+            starts = eight_starts(indices, first + j, first + count - 1, width)
+            scores = eight_dots(fixed, starts, own, here, width)
+            slopes = fma(load(bends, j), scores, load(pulls, j))
+            loss = fma(add(slopes, load(pulls, j)), scores, loss)
+            add_eight(fixed, starts, slopes, gradients, here, width)
+        losses[row] = total(loss)

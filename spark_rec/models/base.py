@@ -49,6 +49,8 @@ class Model(Settings):
     name: ClassVar[str]
     learns: ClassVar[Literal["likes", "ratings"]]
     """A model of ratings also predicts them. A model of likes only ranks."""
+    chooses_target: ClassVar[bool] = False
+    """Whether its `target` lets it learn from either ratings or likes."""
     personal: ClassVar[bool] = True
     """Whether users with different tastes get different orders."""
     uses: ClassVar[frozenset[str]] = frozenset()
@@ -76,7 +78,7 @@ class Model(Settings):
     @property
     def width(self) -> int:
         """About how many numbers the model keeps for each user and item, for sizing the blocks."""
-        return 1
+        return getattr(self, "rank", None) or 1
 
     def aimed(self, lists: bool, ratings: bool) -> Self:
         """These settings, for a job that will ask for lists, for predicted ratings or for both."""

@@ -18,6 +18,7 @@ class Targeted(Model):
     """`with_defaults` must settle `target`."""
 
     learns: ClassVar[Any] = _FollowsTarget()
+    chooses_target = True
 
     target: Literal["likes", "ratings"] | None = None
     """What the model learns from. Default: ratings if the input has them, and otherwise likes."""

@@ -5,7 +5,7 @@ from scipy import stats
 
 from spark_rec.kernels.gaussian import normal_rows
 from spark_rec.kernels.moments import Design, moment_slices, row_moments, solve_moments
-from spark_rec.kernels.products import moment_products, row_products
+from spark_rec.kernels.products import moment_products, row_products, times
 from tests.samples import csr
 
 CASES = st.integers(0, 1000), st.integers(1, 20), st.booleans()
@@ -54,6 +54,14 @@ def test_products_equal_the_dense_formulas_directly_and_from_moments(seed, size,
     for found in row_products(rows, design, own), moment_products(row_moments(rows, design), own):
         for actual, wanted in zip(found, zip(*expected, strict=True), strict=True):
             np.testing.assert_allclose(actual, wanted, rtol=1e-4, atol=1e-3)
+
+
+@given(*CASES)
+def test_times_is_the_matrix_product(seed, size, ones):
+    rng = np.random.default_rng(seed)
+    matrix = (1 if ones else rng.normal(size=(9, 40))) * (rng.random((9, 40)) < np.linspace(0, 1, 9)[:, None])
+    fixed = rng.normal(size=(40, size))
+    np.testing.assert_allclose(times(csr(matrix), fixed), matrix @ fixed, atol=1e-4)
 
 
 def test_normal_rows_are_standard_independent_and_follow_their_keys():

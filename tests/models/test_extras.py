@@ -5,8 +5,9 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from spark_rec.engine.contexts import context_features
 from spark_rec.engine.dataflow import Source, each
-from spark_rec.engine.extras import context_features, fields_of
+from spark_rec.engine.features import fields_of
 from spark_rec.engine.tables import Table
 from spark_rec.engine.threads import ThreadEngine
 from spark_rec.errors import DataError

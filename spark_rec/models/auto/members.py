@@ -15,7 +15,6 @@ from spark_rec.models.base import Learned, Model, Parameters
 from spark_rec.models.dataset import Dataset, Shape
 from spark_rec.models.extras import kept_columns, used
 from spark_rec.models.recency import ageless
-from spark_rec.models.target import Targeted
 from spark_rec.models.trained import Trained, train
 from spark_rec.settings import Settings
 
@@ -60,7 +59,7 @@ class Member(Settings):
 
     def learning(self, target: str) -> "Member":
         """With this target, if the model has the choice and it is still open."""
-        if "target" not in member_class(self.name).model_fields or self.settings.get("target"):
+        if not member_class(self.name).chooses_target or self.settings.get("target"):
             return self
         return self.model_copy(update={"settings": self.settings | {"target": target}})
 
@@ -71,7 +70,7 @@ def train_member(model: Model, data: Dataset, seed: int) -> Trained:
             f"{model.name} in model.members learns from {model.needs}, and there is no input.{model.needs}. "
             "Set it, or remove model.members to choose again."
         )
-    only_rates = model.learns == "ratings" and not isinstance(model, Targeted)
+    only_rates = model.learns == "ratings" and not model.chooses_target
     return train(model, ageless(data) if only_rates else data, seed)
 
 

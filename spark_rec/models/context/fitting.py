@@ -15,16 +15,16 @@ from spark_rec.engine.blocks import Block
 from spark_rec.engine.counts import column_counts
 from spark_rec.engine.dataflow import Blocked, all_sum, each
 from spark_rec.engine.merging import Moved
-from spark_rec.engine.sgd_pass import Strata, Visit, sgd_pass
+from spark_rec.engine.sgd_pass import Strata, Visit, numbered, sgd_pass
 from spark_rec.engine.tables import Table, attach, ids_of
 from spark_rec.kernels.hashing import random_rows
-from spark_rec.kernels.lanes import LANES
 from spark_rec.kernels.tensor_sgd import train_situated
 from spark_rec.models.base import Parameters
 from spark_rec.models.context.values import Values
 from spark_rec.models.dataset import Dataset
-from spark_rec.models.factorization.stochastic import Descent, decay, moved_items, shuffled
+from spark_rec.models.factorization.stochastic import Descent, moved_items
 from spark_rec.models.factorization.units import Units
+from spark_rec.models.steps import decay, shuffled
 from spark_rec.models.training import Epoch, Origin
 
 if TYPE_CHECKING:
@@ -67,7 +67,6 @@ class Slopes:
 
 @dataclass(frozen=True)
 class TensorStep:
-    rank: int
     rate: float
 
     def __call__(
@@ -80,27 +79,13 @@ class TensorStep:
         core: np.ndarray,
     ) -> tuple[np.ndarray, Moved, Slopes]:
         """The visit's matrix comes from `numbered`. `contexts` are rows of `vectors`."""
-        matrix, users, used = visit.matrix, users.copy(), self.rank + 1
-        entries = matrix.indptr, matrix.indices, matrix.data.view(np.int32), ratings, contexts
-        wide = np.pad(core, ((0, 0), (0, -used % LANES), (0, -used % LANES)))
-        squares, for_vectors, for_core = train_situated(
-            *entries,
-            shuffled(len(users), visit.seed),
-            users,
-            visit.items,
-            vectors,
-            wide,
-            self.rank,
-            self.rate,
+        users, order = users.copy(), shuffled(len(users), visit.seed)
+        slopes = Slopes(
+            *train_situated(
+                visit.matrix, ratings, contexts, order, users, visit.items, vectors, core, self.rate
+            )
         )
-        slopes = Slopes(squares, for_vectors, for_core[:, :used, :used])
         return users, moved_items(visit, users, self.rate), slopes
-
-
-def numbered(block: Block) -> Block:
-    """Strata carry one value for an entry, so it holds the bits of the entry's position in the block."""
-    places = np.arange(len(block.matrix.indices), dtype=np.int32).view(np.float32)
-    return Block(block.ids, block.column_ids, replace(block.matrix, values=places))
 
 
 def descend(model: "Tucker", data: Dataset, seed: int, origin: Origin) -> Iterator[Epoch]:
@@ -132,9 +117,7 @@ def descend(model: "Tucker", data: Dataset, seed: int, origin: Origin) -> Iterat
     for epoch in range(model.iterations):
         rate = model.learning_rate * decay(epoch, model.iterations)
         shared = values.contexts, values.summed(each(_current, vectors)), each(_current, core)
-        users, items, slopes = sgd_pass(
-            strata, TensorStep(model.width, rate), users, items, seed, epoch, ratings, *shared
-        )
+        users, items, slopes = sgd_pass(strata, TensorStep(rate), users, items, seed, epoch, ratings, *shared)
         vectors = each(
             Adam.stepped, vectors, values.slopes(each(attrgetter("vectors"), slopes)), ridges, rate
         )

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from spark_rec.engine.contexts import context_features
 from spark_rec.engine.dataflow import Blocked, each
-from spark_rec.engine.features import context_features
 from spark_rec.engine.routing import lookup
 from spark_rec.engine.tables import Table
 from spark_rec.kernels.products import times

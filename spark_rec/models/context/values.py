@@ -12,8 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from spark_rec.engine.blocks import Block
+from spark_rec.engine.contexts import context_features
 from spark_rec.engine.dataflow import Blocked, all_sum, each
-from spark_rec.engine.features import context_features, field_name, fields_of
+from spark_rec.engine.features import field_name, fields_of
 from spark_rec.engine.ids import find
 from spark_rec.engine.routing import Stops, add_back, fetch, sum_by_id
 from spark_rec.engine.tables import Table
@@ -61,7 +62,7 @@ class Values:
     def summed(self, vectors: Blocked[np.ndarray]) -> Blocked[np.ndarray]:
         """The vector of each of a block's distinct contexts. Two rounds."""
         used = fetch(self.route, self.centered(vectors))
-        return each(lambda block, rows: times(block.matrix, rows).copy(), self.features, used)
+        return each(lambda block, rows: times(block.matrix, rows), self.features, used)
 
     def slopes(self, by_context: Blocked[np.ndarray]) -> Blocked[np.ndarray]:
         """The chain rule through `summed`. One round."""

@@ -1,85 +1,96 @@
 """The mean of many samples' predictions, as one factor model of bounded rank.
 
 Factors cannot be averaged, because samples drift by rotations. Their products can: the sum of P_s Q_s' is
-[P_1 P_2 ...] [Q_1 Q_2 ...]'. A truncated SVD cuts that back as the samples arrive, from two Gram matrices.
+[P_1 P_2 ...] [Q_1 Q_2 ...]'. As the samples arrive, a map from the tables' Gram matrices cuts that back.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from spark_rec.engine.dataflow import Blocked, all_sum, each
-from spark_rec.engine.tables import column_of
 from spark_rec.kernels.normal_equations import gram
-from spark_rec.models.dataset import Dataset
-from spark_rec.models.factorization.units import Pair
-
-
-@dataclass(frozen=True)
-class Sum:
-    """One side's share of a sum of models."""
-
-    factors: tuple[np.ndarray, ...]
-    bias: np.ndarray
-
-    @staticmethod
-    def plus(earlier: "Sum | None", rows: np.ndarray) -> "Sum":
-        if earlier is None:
-            return Sum((rows[:, :-1],), rows[:, -1])
-        return Sum((*earlier.factors, rows[:, :-1]), earlier.bias + rows[:, -1])
-
-    def mean(self, count: int) -> np.ndarray:
-        return np.column_stack(
-            [np.hstack(self.factors) / np.float32(count**0.5), self.bias / np.float32(count)]
-        )
-
-
-@dataclass(frozen=True)
-class Average:
-    data: Dataset
-    rank: int
-    users: Blocked[Sum] | None = None
-    items: Blocked[Sum] | None = None
-    count: int = 0
-    width: int = 0
-
-    def plus(self, users: Blocked[np.ndarray], items: Blocked[np.ndarray], rank: int) -> "Average":
-        """With one more sample, whose rows are `rank` factors and a bias."""
-        sums = each(Sum.plus, self.users, users), each(Sum.plus, self.items, items)
-        more = Average(self.data, self.rank, *sums, self.count + 1, self.width + rank)
-        return more._truncated() if more.width >= 2 * self.rank else more
-
-    def rows(self) -> Pair:
-        cut = self._truncated()
-        return each(Sum.mean, cut.users, self.count), each(Sum.mean, cut.items, self.count)
-
-    def _truncated(self) -> "Average":
-        sizes = (column_of(side, "interactions") for side in (self.data.users, self.data.items))
-        maps = each(truncation, all_sum(each(_grams, self.users, self.items, *sizes)), self.rank)
-        users, items = each(_mapped, self.users, maps, 0), each(_mapped, self.items, maps, 1)
-        return replace(self, users=users, items=items, width=self.rank)
-
-
-def _grams(users: Sum, items: Sum, user_sizes: np.ndarray, item_sizes: np.ndarray) -> np.ndarray:
-    """Rows count by their ratings, so that the many barely known ones do not take up the rank with noise."""
-    sides = (users, user_sizes), (items, item_sizes)
-    return np.array(
-        [gram(np.hstack(side.factors) * np.sqrt(n, dtype=np.float32)[:, None]) for side, n in sides]
-    )
-
-
-def _mapped(side: Sum, maps: np.ndarray, which: int) -> Sum:
-    return Sum((np.hstack(side.factors) @ maps[which],), side.bias)
 
 
 def truncation(grams: np.ndarray, rank: int) -> np.ndarray:
     """From P'P and Q'Q, the maps F and G for which (P F) (Q G)' is the best form of P Q' with that rank."""
-    maps = np.zeros((2, grams.shape[1], rank), np.float32)
-    if not np.isfinite(grams).all():
-        return maps + np.nan
     values, vectors = np.linalg.eigh(grams)
     left, right = vectors * np.sqrt(np.maximum(values, 0))[:, None, :]
     x, singular, y = np.linalg.svd(left.T @ right)
     kept = min(rank, int((singular > 1e-7 * singular[0]).sum()))
-    maps[:, :, :kept] = np.array([right @ y[:kept].T, left @ x[:, :kept]]) / np.sqrt(singular[:kept])
-    return maps
+    return np.array([right @ y[:kept].T, left @ x[:, :kept]]) / np.sqrt(singular[:kept])
+
+
+def principal(grams: np.ndarray, rank: int) -> np.ndarray:
+    """For tables in which any row may meet any other: one map for all, onto their principal directions."""
+    return np.linalg.eigh(grams.sum(axis=0))[1][None, :, ::-1][:, :, :rank]
+
+
+class _Sum(NamedTuple):
+    """One table's share of a sum of models."""
+
+    factors: tuple[np.ndarray, ...]
+    bias: np.ndarray
+
+
+@dataclass(frozen=True)
+class Average:
+    """A sample has a table of rows for each of `sizes`. A row is `sample_rank` factors and a bias."""
+
+    sizes: Sequence[Blocked[np.ndarray]]
+    """How much each row counts, so that the many barely known ones do not take up the rank with noise."""
+    sample_rank: int
+    rank: int
+    maps: Callable[[np.ndarray, int], np.ndarray]
+    sums: Blocked[list[_Sum]] | None = None
+    count: int = 0
+    width: int = 0
+
+    def emptied(self) -> "Average":
+        return replace(self, sums=None, count=0, width=0)
+
+    def plus(self, *sample: Blocked[np.ndarray]) -> "Average":
+        sums = each(_plus, self.sums, *sample)
+        more = replace(self, sums=sums, count=self.count + 1, width=self.width + self.sample_rank)
+        return more._truncated() if more.width >= 2 * self.rank else more
+
+    def rows(self) -> list[Blocked[np.ndarray]]:
+        sums = self._truncated().sums
+        return [each(_mean, sums, table, self.count) for table in range(len(self.sizes))]
+
+    def _truncated(self) -> "Average":
+        grams = all_sum(each(_grams, self.sums, *self.sizes))
+        return replace(self, sums=each(_mapped, self.sums, grams, self.maps, self.rank), width=self.rank)
+
+
+def _plus(sums: list[_Sum] | None, *sample: np.ndarray) -> list[_Sum]:
+    if sums is None:
+        return [_Sum((rows[:, :-1],), rows[:, -1]) for rows in sample]
+    return [
+        _Sum((*factors, rows[:, :-1]), bias + rows[:, -1])
+        for (factors, bias), rows in zip(sums, sample, strict=True)
+    ]
+
+
+def _mean(sums: list[_Sum], table: int, count: int) -> np.ndarray:
+    factors, bias = sums[table]
+    return np.column_stack([np.hstack(factors) / np.float32(count**0.5), bias / np.float32(count)])
+
+
+def _grams(sums: list[_Sum], *sizes: np.ndarray) -> np.ndarray:
+    roots = (np.sqrt(size, dtype=np.float32)[:, None] for size in sizes)
+    return np.array([gram(np.hstack(part.factors) * root) for part, root in zip(sums, roots, strict=True)])
+
+
+def _mapped(
+    sums: list[_Sum], grams: np.ndarray, find: Callable[[np.ndarray, int], np.ndarray], rank: int
+) -> list[_Sum]:
+    maps = np.zeros((*grams.shape[:2], rank), np.float32)
+    if np.isfinite(grams).all():
+        found = find(grams, rank)
+        maps[:, :, : found.shape[2]] = found
+    else:  # The loop reports divergence, which LAPACK would raise in a task.
+        maps[:] = np.nan
+    return [_Sum((np.hstack(part.factors) @ own,), part.bias) for part, own in zip(sums, maps, strict=True)]

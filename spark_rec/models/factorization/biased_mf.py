@@ -21,9 +21,9 @@ from spark_rec.errors import ConfigError
 from spark_rec.kernels.rating_sgd import Rates
 from spark_rec.models.base import MAX_RANK, Learned
 from spark_rec.models.dataset import Dataset
-from spark_rec.models.factorization.descent import descend
+from spark_rec.models.factorization.batch import descend
 from spark_rec.models.factorization.gibbs import sample
-from spark_rec.models.factorization.least_squares import LeastSquares, Penalty, alternate
+from spark_rec.models.factorization.least_squares import Penalty, alternate, folded_in
 from spark_rec.models.factorization.penalized import SGD_RATE, Penalized
 from spark_rec.models.factorization.stochastic import Descent, Step
 from spark_rec.models.factorization.units import Units
@@ -101,9 +101,9 @@ class BiasedMF(Penalized):
 
     def fold_in(self, history: Blocked[Block], trained: Trained) -> Learned:
         """Each user's exact optimum, whichever solver found the items."""
-        if self.solver == "gibbs":
-            solver = LeastSquares(Penalty(0, 0, 0), tuple(trained.shared["precision"]))
-        else:
-            solver = LeastSquares(self.penalty)
-        units = Units(trained.shared["mean"], trained.shape.spread)
-        return solver.fold_in(history, trained.items, units, self.width)
+        penalty = Penalty(0, 0, 0) if self.solver == "gibbs" else self.penalty
+        units, precision = (
+            Units(trained.shared["mean"], trained.shape.spread),
+            trained.shared.get("precision", ()),
+        )
+        return units.columns(folded_in(history, trained.items, units, self.width, penalty, precision))

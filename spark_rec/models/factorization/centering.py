@@ -1,5 +1,6 @@
 """What stands in for biases in the models that learn none."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -13,7 +14,6 @@ from spark_rec.kernels.sparse import recode
 from spark_rec.models.base import Parameters
 from spark_rec.models.baselines.baseline import Baseline
 from spark_rec.models.dataset import Dataset
-from spark_rec.models.factorization.units import Pair
 from spark_rec.models.trained import Trained
 from spark_rec.recommend.dense import Dense
 from spark_rec.recommend.scorer import Scorer
@@ -64,7 +64,7 @@ def _residuals(block: Block, items: Table, mean: float, reg: float) -> tuple[Blo
     return block.with_values(values - np.repeat(biases, matrix.sizes)), biases
 
 
-def mean_rows(rows: Pair) -> np.ndarray:
+def mean_rows(rows: Sequence[Blocked[np.ndarray]]) -> np.ndarray:
     """The mean user's row above the mean item's. Costs a query."""
     sums = each(
         lambda *sides: np.array([[*side.sum(axis=0, dtype=float), len(side)] for side in sides]), *rows

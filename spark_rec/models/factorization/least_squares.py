@@ -1,6 +1,6 @@
 """Alternating least squares on the observed ratings, and the penalty that every solver shares."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,8 +12,8 @@ from spark_rec.engine.half_step import Rows, Side, Solved, half_step, measured_h
 from spark_rec.engine.tables import Table, ids_of
 from spark_rec.kernels.moments import Design, moment_slices, row_moments, solve_moments
 from spark_rec.kernels.sparse import Csr
-from spark_rec.models.base import Learned
 from spark_rec.models.dataset import Dataset
+from spark_rec.models.factorization.problems import Posed, Problem, by_column, drawn
 from spark_rec.models.factorization.units import Pair, Units
 from spark_rec.models.training import Epoch, zeros
 
@@ -38,10 +38,15 @@ class Penalty:
 
     def gradient(self, sizes: np.ndarray, own: np.ndarray) -> np.ndarray:
         """Of half the penalty."""
-        return own * np.repeat(self.ridges(sizes), [own.shape[1] - 1, 1], axis=1)
+        return own * by_column(self.ridges(sizes), own.shape[1])
 
     def of(self, sizes: np.ndarray, own: np.ndarray) -> np.ndarray:
         return np.einsum("ij,ij->i", own, self.gradient(sizes, own), dtype=float)
+
+    def problem(self, ratings: Block, centers: np.ndarray, precision: Sequence[float] = ()) -> Problem:
+        """With the penalty, and a further `precision` for each column, on the distance from the `centers`."""
+        plain = Problem.penalized(self.ridges(ratings.matrix.sizes), centers)
+        return replace(plain, precision=np.diag(precision)) if precision else plain
 
     def loss(self, rows: Rows, own: np.ndarray, reached: float, ratings: int) -> float:
         """A block's share of the objective for each rating, from what the other side has `reached`."""
@@ -53,10 +58,6 @@ class LeastSquares:
     """Takes each row to the minimum of its squared errors and its penalty."""
 
     penalty: Penalty
-    precision: tuple[float, ...] = ()
-    """A further penalty on each column, which the losses leave out."""
-    anchored: bool = False
-    """Whether the penalty is on the distance from the rows as they come. Then the losses mean nothing."""
 
     def update(self, rows: Rows, own: np.ndarray, fixed: np.ndarray, totals: None) -> Solved:
         return self._solve(rows, own, moment_slices(rows.matrix, Design.of(fixed, self.penalty.biased)))
@@ -68,27 +69,24 @@ class LeastSquares:
         return self._solve(rows, own, [sums])
 
     def _solve(self, rows: Rows, own: np.ndarray, slices: Iterable[np.ndarray]) -> Solved:
-        prior = np.diag(self.precision or np.zeros(own.shape[1]))
-        ridges, still = self.penalty.ridges(rows.sizes), np.zeros_like(own)
-        pulls = self.penalty.gradient(rows.sizes, own) if self.anchored else still
-        solved, _, errors = solve_moments(slices, 1, prior, ridges, still, pulls)
+        prior, still = np.zeros((own.shape[1],) * 2), np.zeros_like(own)
+        solved, _, errors = solve_moments(slices, 1, prior, self.penalty.ridges(rows.sizes), still, still)
         return Solved(solved, errors + self.penalty.of(rows.sizes, solved))
 
-    def fold_in(
-        self,
-        ratings: Blocked[Block],
-        items: Blocked[Table],
-        units: Units,
-        rank: int,
-        anchors: Blocked[np.ndarray] | None = None,
-    ) -> Learned:
-        """The saved columns of users with these `ratings`."""
-        side, solver = (
-            Side.of(units.ratings(ratings), ids_of(items), rank),
-            replace(self, anchored=anchors is not None),
-        )
-        own = anchors or zeros(side, rank + units.biased)
-        return units.columns(half_step(side, solver, own, each(units.rows, items)))
+
+def folded_in(
+    ratings: Blocked[Block],
+    items: Blocked[Table],
+    units: Units,
+    rank: int,
+    penalty: Penalty,
+    precision: Sequence[float] = (),
+    centers: Blocked[np.ndarray] | None = None,
+) -> Blocked[np.ndarray]:
+    """The row that solves `Penalty.problem` for each user with these `ratings`."""
+    side = Side.of(units.ratings(ratings), ids_of(items), rank)
+    problem = each(penalty.problem, ratings, centers or zeros(side, rank + units.biased), precision)
+    return each(drawn, half_step(side, Posed(), problem, each(units.rows, items)))
 
 
 def alternate(

@@ -56,10 +56,6 @@ class NMF(Iterative):
     masked: bool = True
     """Fit only the rated cells. Otherwise the missing ones count as 0, which suits only lists."""
 
-    @property
-    def width(self) -> int:
-        return self.rank
-
     def epochs(self, data: Dataset, seed: int, origin: Origin) -> Iterator[Epoch]:
         units, solver, count = _units(data.feedback, data.shape), self._solver(1), data.shape.interactions
         user_side, item_side = data.sides(units.ratings(data.history), self.rank)

@@ -18,7 +18,7 @@ from spark_rec.engine.dataflow import Blocked
 from spark_rec.models.base import Learned, Parameters
 from spark_rec.models.dataset import Dataset
 from spark_rec.models.factorization.centering import Residuals, with_typical
-from spark_rec.models.factorization.least_squares import LeastSquares, Penalty, alternate
+from spark_rec.models.factorization.least_squares import Penalty, alternate, folded_in
 from spark_rec.models.factorization.probabilistic import Probabilistic
 from spark_rec.models.factorization.stochastic import Terms
 from spark_rec.models.factorization.units import Units
@@ -58,5 +58,5 @@ class PMF(Probabilistic):
             Units(0, trained.shape.spread, False),
             Residuals.of_new(history, trained, self.center),
         )
-        solver = LeastSquares(Penalty(0, self.reg or 0))
-        return solver.fold_in(residuals.ratings, trained.items, units, self.rank) | residuals.removed.users
+        rows = folded_in(residuals.ratings, trained.items, units, self.rank, Penalty(0, self.reg or 0))
+        return units.columns(rows) | residuals.removed.users

@@ -18,7 +18,7 @@ from spark_rec.models.base import MAX_RANK, Learned
 from spark_rec.models.dataset import Dataset, Shape, count_by_user
 from spark_rec.models.factorization.centering import Center, typical_scorer
 from spark_rec.models.factorization.least_squares import Penalty
-from spark_rec.models.factorization.logistic import Logistic
+from spark_rec.models.factorization.log_odds import Logistic
 from spark_rec.models.factorization.penalized import SGD_RATE, USUAL
 from spark_rec.models.factorization.stochastic import Descent, Step, Terms
 from spark_rec.models.factorization.units import Units
@@ -43,10 +43,6 @@ class Probabilistic(Iterative):
     """What the factors add to: a bias for each user and item, each user's `mean`, or `none`."""
     learning_rate: Annotated[float | None, Around(3)] = Field(None, gt=0)
     """With a logistic link, the size of the first steps. Default: 0.05."""
-
-    @property
-    def width(self) -> int:
-        return self.rank
 
     @property
     def logistic(self) -> bool:

@@ -1,7 +1,4 @@
-"""Stochastic gradient descent on the ratings, over the engine's strata.
-
-The step size falls linearly to zero over the run, so that the last epochs settle the rows.
-"""
+"""Stochastic gradient descent on the ratings, over the engine's strata."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -21,17 +18,10 @@ from spark_rec.models.base import Parameters
 from spark_rec.models.dataset import Dataset
 from spark_rec.models.factorization.least_squares import Penalty
 from spark_rec.models.factorization.units import Pair, Units
+from spark_rec.models.steps import decay, shuffled
 from spark_rec.models.training import Epoch
 
 _NO_ANCHORS = np.empty((0, 0), np.float32)
-
-
-def shuffled(count: int, *salts: int) -> np.ndarray:
-    return np.random.default_rng([salt % 2**64 for salt in salts]).permutation(count)
-
-
-def decay(epoch: int, epochs: int) -> float:
-    return 1 - (epoch + 0.5) / epochs
 
 
 @dataclass(frozen=True)

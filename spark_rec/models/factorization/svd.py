@@ -102,7 +102,7 @@ class _Product:
         return self.sums(rows.matrix, fixed)
 
     def sums(self, part: Csr, fixed: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(times(part, fixed))
+        return times(part, fixed)
 
     def finish(self, rows: Rows, own: np.ndarray, sums: np.ndarray, totals: None) -> np.ndarray:
         return sums

@@ -27,10 +27,11 @@ from spark_rec.kernels.products import times
 from spark_rec.kernels.rating_sgd import Rates, train_implicit
 from spark_rec.models.base import Learned, Parameters
 from spark_rec.models.dataset import Dataset
-from spark_rec.models.factorization.least_squares import LeastSquares
+from spark_rec.models.factorization.least_squares import folded_in
 from spark_rec.models.factorization.penalized import SGD_RATE, Penalized
-from spark_rec.models.factorization.stochastic import Descent, Step, Terms, shuffled
+from spark_rec.models.factorization.stochastic import Descent, Step, Terms
 from spark_rec.models.factorization.units import Units
+from spark_rec.models.steps import shuffled
 from spark_rec.models.trained import Trained
 from spark_rec.models.training import Epoch, Origin
 from spark_rec.ranges import Around
@@ -68,7 +69,9 @@ class SVDpp(Penalized):
         """The users' exact optimum, with the penalty on their factors' distance from `anchors`."""
         units = Units(trained.shared["mean"], trained.shape.spread)
         anchors = each(np.pad, anchors, ((0, 0), (0, 1)))
-        return LeastSquares(self.penalty).fold_in(history, trained.items, units, self.width, anchors)
+        return units.columns(
+            folded_in(history, trained.items, units, self.width, self.penalty, centers=anchors)
+        )
 
 
 class Implicit(Terms):

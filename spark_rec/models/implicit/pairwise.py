@@ -1,7 +1,4 @@
-"""What BPR and WARP share: scores s_ui = p_u . q_i + b_i, trained by SGD to put likes above other items.
-
-The step size falls linearly to zero over the run, so the last epochs settle the model instead of shaking it.
-"""
+"""What BPR and WARP share: scores s_ui = p_u . q_i + b_i, trained by SGD to put likes above the rest."""
 
 import math
 from abc import abstractmethod
@@ -26,14 +23,13 @@ from spark_rec.kernels.samplers import Sampler
 from spark_rec.models.base import MAX_RANK, Learned, Parameters
 from spark_rec.models.dataset import Dataset, Shape, only_likes
 from spark_rec.models.recency import recency
+from spark_rec.models.steps import RUNAWAY, brief, decay
 from spark_rec.models.trained import Trained
 from spark_rec.models.training import Epoch, Iterative, Origin
 from spark_rec.ranges import Around
 
 _START = 0.04  # the length of a fresh vector: short, so that the strongest tastes grow first
-_FOLD_IN_EPOCHS = 8
 _LEAST_EVIDENCE = 4.5  # below this, the penalty that would follow shrinks the factors to nothing
-_RUNAWAY = 1e4  # a mean loss, or a curvature, that only a diverging model has
 
 
 class Pairwise(Iterative):
@@ -49,10 +45,6 @@ class Pairwise(Iterative):
     """The size of the first steps. Default: higher for sparser data."""
     reg: Annotated[float | None, Around(5)] = Field(None, ge=0)
     """The penalty on the vectors and biases in each step. Default: higher for sparser data."""
-
-    @property
-    def width(self) -> int:
-        return self.rank
 
     @abstractmethod
     def sampler_for(self, visit: Visit) -> Sampler:
@@ -81,8 +73,7 @@ class Pairwise(Iterative):
         strata, keys = self._strata(each(only_likes, history, trained.feedback), trained.items, trained.shape)
         users = each(lambda part: padded(np.zeros((len(part), self.rank))), keys)
         items = each(_item_rows, *(column_of(trained.items, n) for n in ("factors", "bias")), trained.items)
-        epochs = min(self.iterations, _FOLD_IN_EPOCHS)
-        sweeps = math.ceil(self.iterations * self.negatives / epochs / 2)
+        epochs, sweeps = brief(self.iterations, self.negatives)
         for epoch in range(epochs):
             step = _Step(self, trained.shape, epoch, epochs, sweeps, frozen=True)
             users = sgd_pass(strata, step, users, items, trained.seed, epoch, keys)[0]
@@ -133,7 +124,7 @@ class _Step:
     def __call__(self, visit: Visit, users: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, Moved, float]:
         model, items, users = self.model, visit.items, users.copy()
         assert model.learning_rate is not None and model.reg is not None
-        rate = model.learning_rate * (1 - (self.epoch + 0.5) / self.epochs)
+        rate = model.learning_rate * decay(self.epoch, self.epochs)
         rates, hinge = (rate, 0.0 if self.frozen else rate), model.hinge(self.shape.items)
         loss, steps = 0.0, self.shape.likes * self.sweeps
         if len(visit.negatives):
@@ -144,10 +135,10 @@ class _Step:
 
         bends = items[:, BEND].copy()
         items[:, BEND] = 0
-        curvature = np.full(items.shape[1], np.clip(top_curvature(users), 1, _RUNAWAY), np.float32)
+        curvature = np.full(items.shape[1], np.clip(top_curvature(users), 1, RUNAWAY), np.float32)
         curvature[BIAS:] = 1
         return (
             users,
             Moved(items, rates[1] * bends, curvature),
-            loss / steps if loss < _RUNAWAY * steps else math.inf,
+            loss / steps if loss < RUNAWAY * steps else math.inf,
         )

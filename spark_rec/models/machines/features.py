@@ -39,7 +39,7 @@ def squared_times(matrix: Csr, column: np.ndarray) -> np.ndarray:
 
 def described(matrix: Csr, rows: np.ndarray) -> np.ndarray:
     """The row of each owner, from the `rows` of the matrix's columns."""
-    sums = np.ascontiguousarray(times(matrix, rows))
+    sums = times(matrix, rows)
     sums[:, -1] += (dots(sums, sums) - squared_times(matrix, dots(rows, rows))) / 2
     return sums
 

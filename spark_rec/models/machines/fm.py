@@ -36,6 +36,7 @@ from spark_rec.models.machines.serving import Served
 from spark_rec.models.machines.stochastic import Descent
 from spark_rec.models.machines.sweeps import alternate, sample
 from spark_rec.models.recency import recency
+from spark_rec.models.steps import brief
 from spark_rec.models.target import Targeted
 from spark_rec.models.trained import Trained
 from spark_rec.models.training import Epoch, Origin
@@ -51,7 +52,6 @@ _OWN = {
 }
 _FEATURE_SHRINKAGE = {"ratings": 10.0, "likes": 400.0}
 _PAIRWISE_START = 0.13  # of the usual length of a fresh vector, so that the strongest tastes grow first
-_FOLD_IN_EPOCHS = 8
 _SMALL_TABLE = 50_000  # interactions, up to which a context is sampled thoroughly, since that takes seconds
 _THOROUGH = {"rank": 32, "iterations": 200}
 _SITUATED_RANKS = 4  # times the rank, for an average that holds the products of three parties
@@ -171,11 +171,9 @@ class FM(Targeted, Penalized):
         anchors = column_of(newcomers, "rows")
         if not likes:
             return served.columns(served.least_squares(history, anchors, self.penalty), newcomers)
-        descent, epochs = self._descent(), min(self.iterations, _FOLD_IN_EPOCHS)
-        brief = replace(
-            descent, epochs=epochs, negatives=-(-self.iterations * descent.negatives // (2 * epochs))
-        )
-        return served.columns(served.pairwise(history, anchors, brief, self.width), newcomers)
+        epochs, negatives = brief(self.iterations, self._descent().negatives)
+        descent = replace(self._descent(), epochs=epochs, negatives=negatives)
+        return served.columns(served.pairwise(history, anchors, descent, self.width), newcomers)
 
     def fold_in_items(self, features: Blocked[Block], trained: Trained) -> Learned:
         served = Served(trained)

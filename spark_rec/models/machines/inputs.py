@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from spark_rec.engine.blocks import Block
+from spark_rec.engine.contexts import context_features
 from spark_rec.engine.dataflow import Blocked, each
-from spark_rec.engine.features import context_features
 from spark_rec.engine.tables import Table, ids_of
 from spark_rec.kernels.sparse import tally
 from spark_rec.models.dataset import Dataset

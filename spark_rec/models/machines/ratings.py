@@ -24,8 +24,8 @@ from spark_rec.kernels.hashing import mix
 from spark_rec.kernels.lanes import LANES
 from spark_rec.kernels.meetings import Meetings, meeting_slices
 from spark_rec.kernels.sparse import Csr
+from spark_rec.models.factorization.problems import Posed, Problem, drawn
 from spark_rec.models.machines.inputs import Inputs, Records, Rows
-from spark_rec.models.machines.problems import Posed, Problem, drawn
 
 _FEWEST_ROWS = 1024  # that a tile may hold under any memory budget
 

@@ -22,8 +22,8 @@ from spark_rec.kernels.gaussian import normal_rows
 from spark_rec.kernels.products import times
 from spark_rec.kernels.sparse import Csr
 from spark_rec.models.factorization.least_squares import Penalty
+from spark_rec.models.factorization.problems import by_column, by_part
 from spark_rec.models.machines.features import Features, by_field, described, dots, squared_times
-from spark_rec.models.machines.problems import by_column, by_part
 
 _TINY = 1e-20
 _LEAST_WEIGHT = 1e-6  # so that the features still learn where the ids pay nothing
@@ -130,7 +130,7 @@ def gradients(
     """For each feature, the direction in which half the weighted squares fall fastest."""
     pulls = ((residuals @ root.T * by_column(weights, len(root))) @ root).astype(np.float32)
     pulls[:, :-1] += pulls[:, -1:] * profiles[:, :-1]
-    slopes = np.ascontiguousarray(times(by_feature, pulls))
+    slopes = times(by_feature, pulls)
     slopes[:, :-1] -= squared_times(by_feature, pulls[:, -1])[:, None] * copies[:, :-1]
     return slopes
 

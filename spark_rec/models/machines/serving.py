@@ -1,25 +1,23 @@
 """A trained machine at work: new users and items, and scores in a context."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from spark_rec.engine.blocks import Block
+from spark_rec.engine.contexts import context_features
 from spark_rec.engine.dataflow import Blocked, each
-from spark_rec.engine.features import context_features
-from spark_rec.engine.half_step import Side, half_step
 from spark_rec.engine.ids import find
 from spark_rec.engine.routing import lookup
-from spark_rec.engine.tables import Table, column_of, ids_of
+from spark_rec.engine.tables import Table, column_of
 from spark_rec.models.base import Learned
 from spark_rec.models.dataset import only_likes
-from spark_rec.models.factorization.least_squares import Penalty
+from spark_rec.models.factorization.least_squares import Penalty, folded_in
+from spark_rec.models.factorization.problems import drawn
 from spark_rec.models.factorization.units import Units
 from spark_rec.models.machines.features import KNOWN, describe_saved, dots
 from spark_rec.models.machines.inputs import FEATURES, Records
-from spark_rec.models.machines.problems import Posed, Problem, drawn
 from spark_rec.models.machines.ratings import meetings_of, solve_users
 from spark_rec.models.machines.stochastic import Descent
 from spark_rec.models.recency import recency
@@ -53,22 +51,14 @@ class Served:
     ) -> Blocked[np.ndarray]:
         """Each user's exact optimum, under the `penalty` and the saved precision."""
         trained, units = self.trained, self.units
-        size = len(trained.shared["newcomers"][0])
-        precision = np.diag(trained.shared.get("precision", np.zeros(size)))
-
-        def posed(block: Block, centers: np.ndarray) -> Problem:
-            return replace(
-                Problem.penalized(penalty.ridges(block.matrix.sizes), centers), precision=precision
-            )
-
-        problem: Blocked[Any] = each(posed, history, anchors)
+        rank, precision = len(trained.shared["newcomers"][0]) - 1, trained.shared.get("precision", ())
         if (situated := trained.extras.situated) is None:
-            side = Side.of(units.ratings(history), ids_of(trained.items), size)
-            return each(drawn, half_step(side, Posed(), problem, each(units.rows, trained.items)))
+            return folded_in(history, trained.items, units, rank, penalty, precision, anchors)
+        problem = each(penalty.problem, history, anchors, precision)
         records = Records.of(units.ratings(situated), trained.extras.context)
         rated = each(lambda block: block.column_ids, situated)
         items = each(units.rows, lookup(rated, each(Table.select, trained.items, "factors", "bias")))
-        contexts = records.values.describe(records.values.start(trained.tables[FEATURES], units, size - 1))
+        contexts = records.values.describe(records.values.start(trained.tables[FEATURES], units, rank))
         meetings = each(meetings_of, records.blocks, records.contexts)
         solved = each(solve_users, problem, records.blocks, meetings, items, contexts)
         return each(lambda part: drawn(part.factors), solved)

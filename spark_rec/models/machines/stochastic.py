@@ -19,7 +19,7 @@ from spark_rec.engine.dataflow import Blocked, each
 from spark_rec.engine.ids import keys_of
 from spark_rec.engine.merging import Moved, merge_back, top_curvature
 from spark_rec.engine.routing import fetch
-from spark_rec.engine.sgd_pass import Strata, Visit, sgd_pass
+from spark_rec.engine.sgd_pass import Strata, Visit, numbered, sgd_pass
 from spark_rec.engine.tables import Table, column_of, ids_of
 from spark_rec.kernels import machine_sgd
 from spark_rec.kernels.hashing import mix
@@ -30,10 +30,10 @@ from spark_rec.models.factorization.least_squares import Penalty
 from spark_rec.models.machines.inputs import Inputs, Records, Rows, has_history
 from spark_rec.models.machines.regression import Regression, id_weights
 from spark_rec.models.machines.summary import parameters
+from spark_rec.models.steps import RUNAWAY, decay
 from spark_rec.models.training import Epoch
 
 _CONTEXT_RATE = 0.1  # of the learning rate: a context value takes part in far more steps than an id
-_RUNAWAY = 1e4  # a mean loss, or a curvature, that only a diverging model has
 
 
 @dataclass(frozen=True)
@@ -91,9 +91,8 @@ class Descent:
         values = each(self.widened, values, None, column_of(records.values.vocabulary, "size"))
         for epoch in range(self.epochs):
             step = self._step(epoch, 1)
-            users = passes.run(replace(step, rates=(step.rates[0], 0, 0)), users, items, values, seed, epoch)[
-                0
-            ]
+            step = replace(step, rates=(step.rates[0], 0, 0))
+            users = passes.run(step, users, items, values, seed, epoch)[0]
             users.engine.caught_up()
         return each(_narrowed, users, rank)
 
@@ -115,7 +114,7 @@ class Descent:
         return wide
 
     def _step(self, epoch: int, count: int) -> "_Step":
-        rate = self.learning_rate * (1 - (epoch + 0.5) / self.epochs)
+        rate = self.learning_rate * decay(epoch, self.epochs)
         return _Step((rate, rate, rate * _CONTEXT_RATE), self.negatives, count)
 
 
@@ -145,12 +144,12 @@ class _Step:
             )
         rank = (items.shape[1] - TAIL) // 2
         curvature = np.ones(items.shape[1], np.float32)
-        curvature[:rank] = np.clip(top_curvature(users[:, :rank]), self.negatives > 0, _RUNAWAY)
+        curvature[:rank] = np.clip(top_curvature(users[:, :rank]), self.negatives > 0, RUNAWAY)
         loss /= self.count * sweeps
         return (
             (users, values),
             Moved(items, self.rates[1] * bends, curvature),
-            loss if loss < _RUNAWAY else math.inf,
+            loss if loss < RUNAWAY else math.inf,
         )
 
 
@@ -166,9 +165,9 @@ class _Passes:
         cls, records: Records, items: Blocked[pa.Array], catalog: int, rank: int, pairwise: bool
     ) -> "_Passes":
         arrays = each(_arrays, records.blocks, records.contexts, records.values.matrix)
-        keys, numbered = each(keys_of, ids_of(records.blocks)), each(_numbered, records.blocks)
+        keys, places = each(keys_of, ids_of(records.blocks)), each(numbered, records.blocks)
         width = 2 * (rank + LANES) + TAIL
-        strata = Strata.pairwise(numbered, items, catalog, width) if pairwise else Strata.of(numbered, items)
+        strata = Strata.pairwise(places, items, catalog, width) if pairwise else Strata.of(places, items)
         return cls(records, strata, arrays, keys)
 
     def run(
@@ -177,10 +176,10 @@ class _Passes:
         users: Blocked[np.ndarray],
         items: Blocked[np.ndarray],
         values: Blocked[np.ndarray],
-        *salts: int,
+        seed: int,
+        epoch: int,
     ) -> tuple[Blocked[np.ndarray], Blocked[np.ndarray], Blocked[np.ndarray], Blocked[float]]:
         """The users' rows, the items', each block's copies of the context values', and the loss."""
-        seed, epoch = salts
         own = each(lambda *both: both, users, fetch(self.records.values.route, values))
         own, items, loss = sgd_pass(self.strata, step, own, items, seed, epoch, self.arrays, self.keys)
         return each(itemgetter(0), own), items, each(itemgetter(1), own), loss
@@ -188,9 +187,3 @@ class _Passes:
 
 def _arrays(block: Block, contexts: np.ndarray, values: Csr) -> machine_sgd.Records:
     return machine_sgd.Records(block.matrix.data, contexts, values.indptr, values.indices)
-
-
-def _numbered(block: Block) -> Block:
-    """The strata move values untouched, so those can carry the entries' positions in their place."""
-    places = np.arange(len(block.matrix.indices), dtype=np.int32).view(np.float32)
-    return Block(block.ids, block.column_ids, replace(block.matrix, values=places))

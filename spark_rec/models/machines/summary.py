@@ -7,11 +7,11 @@ import numpy as np
 from spark_rec.engine.dataflow import Blocked, each
 from spark_rec.engine.tables import Table, attach
 from spark_rec.models.base import Parameters
+from spark_rec.models.factorization.averaging import Average
+from spark_rec.models.factorization.problems import Slopes, mimicking
 from spark_rec.models.factorization.units import Units
-from spark_rec.models.machines.averaging import Average
 from spark_rec.models.machines.features import KNOWN, by_field, dots
 from spark_rec.models.machines.inputs import FEATURES, Inputs, Rows, has_history
-from spark_rec.models.machines.problems import Slopes
 from spark_rec.models.machines.ratings import Ratings
 
 
@@ -22,7 +22,7 @@ def parameters(inputs: Inputs, rows: Rows) -> Parameters:
 
 def sampled_parameters(inputs: Inputs, average: Average, ratings: Ratings) -> Parameters:
     """The averaged machine, and the prior under which a least-squares fold-in best mimics it."""
-    rows = average.rows()
+    rows = Rows(*average.rows())
     slopes, _ = ratings.users(each(Slopes, rows.users), rows)
     rows, shift, met = _centered(inputs, rows)
     described = [inputs.sides[at].describe(rows[2 + at]) for at in range(2)]
@@ -31,8 +31,7 @@ def sampled_parameters(inputs: Inputs, average: Average, ratings: Ratings) -> Pa
     squares = [each(np.square, part) for part in (residuals[0], slopes)]
     users, items = inputs.tables
     *newcomers, own, pulls = _means([users, items, users, users], [*residuals, *squares])
-    # At a row's optimum, its errors pull as hard as the prior does.
-    precision = np.sqrt((pulls + 1e-8) / (np.maximum(own - newcomers[0] ** 2, 0) + 1e-14))
+    precision = mimicking(own - newcomers[0] ** 2, pulls)
     units = replace(inputs.units, zero=inputs.units.zero + inputs.units.spread * shift)
     learned = _assembled(inputs, units, rows, described, np.array(newcomers))
     return replace(learned, shared=learned.shared | {"precision": precision.tolist()})

@@ -10,12 +10,13 @@ from operator import truediv
 import numpy as np
 
 from spark_rec.engine.dataflow import Blocked, each
-from spark_rec.engine.tables import Table
+from spark_rec.engine.tables import Table, column_of
+from spark_rec.models.factorization.averaging import Average, principal
 from spark_rec.models.factorization.least_squares import Penalty
-from spark_rec.models.machines.averaging import Average
+from spark_rec.models.factorization.priors import Sweep
+from spark_rec.models.factorization.problems import Problem, best, drawn, steady
 from spark_rec.models.machines.inputs import Inputs, Rows, has_history
-from spark_rec.models.machines.priors import Sweep
-from spark_rec.models.machines.problems import Problem, best, drawn
+from spark_rec.models.machines.priors import context_problem
 from spark_rec.models.machines.ratings import Ratings, lay_out
 from spark_rec.models.machines.regression import Regression, id_weights
 from spark_rec.models.machines.summary import parameters, sampled_parameters
@@ -49,23 +50,25 @@ def sample(
 ) -> Iterator[Epoch]:
     weights = [each(_once_each, side) for side in inputs.tables]
     fits = [Regression.of(inputs.sides[at], weights[at], shrinkage, rows[2 + at]) for at in range(2)]
-    ratings, average = lay_out(inputs), Average.of(inputs, saved_rank)
+    sizes = [column_of(table, "interactions") for table in inputs.tables]
+    sizes += [column_of(part.vocabulary, "size") for part in inputs.features]
+    ratings, average = lay_out(inputs), Average(sizes, inputs.rank, saved_rank, principal)
     errors = each(lambda block: float(len(block.matrix.indices)), inputs.records.blocks)
     for number in itertools.count():
         sweep = Sweep(seed, number)
         weight = sweep.weight(errors, inputs.count)
         problems = [
-            sweep.owners(at, inputs.tables[at], rows[at], fits[at].described, weight) for at in range(2)
+            sweep.problem(at, inputs.tables[at], rows[at], weight, fits[at].described) for at in range(2)
         ]
-        problems.append(sweep.context_values(inputs.records.values, rows.context_values, weight))
-        rows, steady, errors = _half_steps(ratings, problems, rows)
+        problems.append(context_problem(sweep, inputs.records.values, rows.context_values, weight))
+        rows, calm, errors = _half_steps(ratings, problems, rows)
         fits = [
             fits[at].step(each(_residuals, rows[at], problems[at]), each(_root, problems[at]), (seed, number))
             for at in range(2)
         ]
         rows = rows._replace(user_features=fits[0].rows, item_features=fits[1].rows)
-        average = (average if number > burn_in else average.emptied()).plus(Rows(*steady, *rows[2:]))
-        del problems, weight, steady
+        average = (average if number > burn_in else average.emptied()).plus(*calm, *rows[2:])
+        del problems, weight, calm
         yield Epoch(
             each(truediv, errors, inputs.count), partial(sampled_parameters, inputs, average, ratings)
         )
@@ -79,8 +82,7 @@ def _half_steps(
     items = ratings.items(problems[1], rows)
     rows = rows._replace(items=each(drawn, items))
     users, errors = ratings.users(problems[0], rows)
-    steady_items = each(lambda both: np.column_stack([drawn(both)[:, :-1], both[:, -1]]), items)
-    return rows._replace(users=each(drawn, users)), (each(best, users), steady_items), errors
+    return rows._replace(users=each(drawn, users)), (each(best, users), each(steady, items)), errors
 
 
 def _once_each(table: Table) -> np.ndarray:

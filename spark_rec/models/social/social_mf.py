@@ -24,14 +24,14 @@ from spark_rec.models.base import Learned
 from spark_rec.models.dataset import Dataset
 from spark_rec.models.factorization.stochastic import Descent, Terms
 from spark_rec.models.factorization.svdpp import column_route
+from spark_rec.models.social.linked_pmf import LinkedPMF
 from spark_rec.models.social.links import normalized, raters, to_known
-from spark_rec.models.social.logistic import LogisticSocial
 from spark_rec.models.trained import Trained
 from spark_rec.models.training import Origin
 from spark_rec.ranges import Around
 
 
-class SocialMF(LogisticSocial):
+class SocialMF(LinkedPMF):
     """Logistic PMF that keeps each user near the mean of their friends."""
 
     name = "social-mf"

@@ -29,8 +29,8 @@ from spark_rec.models.base import Learned, Parameters
 from spark_rec.models.dataset import Dataset
 from spark_rec.models.factorization.least_squares import Penalty
 from spark_rec.models.factorization.stochastic import Descent, Step, Terms
+from spark_rec.models.social.linked_pmf import LinkedPMF
 from spark_rec.models.social.links import count_followers, strengths, to_known
-from spark_rec.models.social.logistic import LogisticSocial
 from spark_rec.models.trained import Trained
 from spark_rec.models.training import Origin
 from spark_rec.ranges import Around
@@ -40,7 +40,7 @@ _NO_LINK = -2.0  # the log odds of a link at zero factors
 _START_DEVIATION = 0.02
 
 
-class SoRec(LogisticSocial):
+class SoRec(LinkedPMF):
     """Logistic PMF whose user factors explain both the ratings and the social links."""
 
     name = "sorec"

@@ -10,12 +10,12 @@ from spark_rec import BiasedMF, ConfigError, Tucker
 from spark_rec.data.feedback import Feedback
 from spark_rec.engine.dataflow import each
 from spark_rec.engine.ids import keys_of
-from spark_rec.engine.sgd_pass import Visit
+from spark_rec.engine.sgd_pass import Visit, numbered
 from spark_rec.engine.tables import Table
 from spark_rec.engine.threads import ThreadEngine
 from spark_rec.kernels.hashing import random_rows
 from spark_rec.models.context import tucker
-from spark_rec.models.context.fitting import TensorStep, numbered
+from spark_rec.models.context.fitting import TensorStep
 from spark_rec.models.context.values import Values
 from tests.local import STARS, Local, history, situated
 from tests.models.factorization import test_gradients as plain
@@ -159,7 +159,7 @@ def test_small_steps_and_the_summed_slopes_follow_the_gradient(form):
     users, items = (plain.wide(point[key], plain.SEEN.sum(axis=axis)) for key, axis in (("p", 1), ("q", 0)))
     visit = Visit(numbered(block).matrix, items.copy(), np.arange(0), 0)
     shared = (point[key].astype(np.float32) for key in ("z", "core"))
-    after, moved, slopes = TensorStep(plain.RANK, rate)(visit, users, block.matrix.data, contexts, *shared)
+    after, moved, slopes = TensorStep(rate)(visit, users, block.matrix.data, contexts, *shared)
     found = {
         "p": plain.narrow(users - after) / rate,
         "q": plain.narrow(items - moved.rows) / rate,

@@ -5,9 +5,10 @@ from hypothesis import strategies as st
 
 from spark_rec import BiasedMF, ConfigError
 from spark_rec.engine.dataflow import each
+from spark_rec.engine.tables import column_of
 from spark_rec.models.dataset import Dataset
 from spark_rec.models.factorization.averaging import Average, truncation
-from spark_rec.models.factorization.gibbs import draw_prior
+from spark_rec.models.factorization.priors import draw_prior
 from tests.local import Local
 from tests.samples import random_ratings
 
@@ -43,7 +44,8 @@ def test_the_average_is_of_predictions_and_keeps_its_rank():
     """Rotated samples have factors that average to nothing. Twelve of them span a rank of 4."""
     fitted, rng = Local(BiasedMF(solver="als", iterations=1), RATINGS, blocks=3), np.random.default_rng(0)
     data, basis = Dataset.of(fitted.fitted.history, fitted.feedback), rng.normal(size=(30, 4))
-    average, predictions = Average(data, 4), []
+    sizes = [column_of(side, "interactions") for side in (data.users, data.items)]
+    average, predictions = Average(sizes, 2, 4, truncation), []
 
     def blocked(rows, side):
         return each(lambda table: rows[table.ids.to_numpy()].astype(np.float32), side)
@@ -53,7 +55,7 @@ def test_the_average_is_of_predictions_and_keeps_its_rank():
 
     for _ in range(12):
         users, items = rng.normal(size=(40, 3)), basis @ rng.normal(size=(4, 3))
-        average = average.plus(blocked(users, data.users), blocked(items, data.items), 2)
+        average = average.plus(blocked(users, data.users), blocked(items, data.items))
         predictions.append(predicted(users, items))
     users, items = (np.vstack(side.collect()) for side in average.rows())
     order = np.ix_(*(np.concatenate([t.ids for t in side.collect()]) for side in (data.users, data.items)))

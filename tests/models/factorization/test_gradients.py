@@ -10,11 +10,13 @@ from spark_rec.engine.sgd_pass import Strata, Visit, sgd_pass
 from spark_rec.engine.tables import ids_of
 from spark_rec.kernels.rating_sgd import Rates
 from spark_rec.models.dataset import Dataset
-from spark_rec.models.factorization.descent import Downhill
+from spark_rec.models.factorization.batch import Downhill
 from spark_rec.models.factorization.least_squares import LeastSquares, Penalty
-from spark_rec.models.factorization.stochastic import Descent, Step, shuffled
+from spark_rec.models.factorization.problems import Posed, Problem, drawn
+from spark_rec.models.factorization.stochastic import Descent, Step
 from spark_rec.models.factorization.svdpp import implicit_step
 from spark_rec.models.factorization.units import Units
+from spark_rec.models.steps import shuffled
 from spark_rec.models.training import Origin
 from tests.local import Local
 from tests.samples import as_dense, csr, random_ratings
@@ -61,7 +63,10 @@ def test_the_batch_direction_is_the_gradient_over_each_rows_weight():
 
 @pytest.mark.parametrize("anchored", [False, True])
 def test_a_least_squares_half_step_zeroes_its_gradient(anchored):
-    solved = LeastSquares(PENALTY, anchored=anchored).update(USER_ROWS, USERS, ITEMS, None).factors
+    solved = LeastSquares(PENALTY).update(USER_ROWS, USERS, ITEMS, None).factors
+    if anchored:
+        problem = Problem.penalized(PENALTY.ridges(USER_ROWS.sizes), USERS)
+        solved = drawn(Posed().update(USER_ROWS, problem, ITEMS, None).factors)
     slopes = central(lambda x: objective(x, ITEMS, anchors=anchored * USERS), solved.astype(float))
     np.testing.assert_allclose(slopes, 0, atol=1e-4)
 

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from benchmarks.cold_items import figures
-from benchmarks.families.machines import DEPAUL, DEPAUL_CONTEXT, MYFM, WITHIN
+from benchmarks.suites.quality import DEPAUL_CONTEXT, FM_ROW, REFERENCES
 from spark_rec import FM
 from spark_rec.data.feedback import Feedback
 from tests.local import Local
@@ -12,7 +12,7 @@ from tests.local import Local
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize(("split", "peer"), [*MYFM.items(), ("depaul", DEPAUL)])
+@pytest.mark.parametrize(("split", "peer"), REFERENCES["rmse"]["myFM"].items())
 def test_the_error_is_within_half_a_percent_of_myfm_at_eight_blocks(real_data, split, peer):
     context = DEPAUL_CONTEXT if split == "depaul" else []
     train, test = (
@@ -23,7 +23,7 @@ def test_the_error_is_within_half_a_percent_of_myfm_at_eight_blocks(real_data, s
     )
     low, high = train["rating"].min(), train["rating"].max()
     fitted = Local(FM(), train, Feedback("ratings", (low, high), high), 8, threads=2, context=context)
-    assert fitted.measure(test, "rmse")["rmse"] <= WITHIN * peer
+    assert fitted.measure(test, "rmse")["rmse"] <= FM_ROW.target * peer
 
 
 def test_genres_rank_withheld_films_and_noise_costs_under_a_percent(real_data):

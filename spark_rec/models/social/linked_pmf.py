@@ -20,7 +20,7 @@ from spark_rec.models.social.links import raters
 from spark_rec.models.training import Epoch, Origin
 
 
-class LogisticSocial(Social, Probabilistic):
+class LinkedPMF(Social, Probabilistic):
     iterations: int = Field(20, ge=1)
     """Passes over the ratings and the links."""
 

@@ -55,6 +55,19 @@ def best(both: np.ndarray) -> np.ndarray:
     return np.hsplit(both, 2)[1]
 
 
+def steady(both: np.ndarray) -> np.ndarray:
+    """The draw with the optimum's bias. A bias only adds, so it then has the same average with less noise."""
+    return np.column_stack([drawn(both)[:, :-1], both[:, -1]])
+
+
+def mimicking(variances: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    """The precision of each column under which least squares gives rows like some that it did not find.
+
+    At a row's optimum, its errors pull as hard as the prior does. `slopes` are their mean squares.
+    """
+    return np.sqrt((slopes + 1e-8) / (np.maximum(variances, 0) + 1e-14))
+
+
 @dataclass(frozen=True)
 class Slopes:
     """Stands in for a problem, to find how hard their errors pull at the `rows`."""
