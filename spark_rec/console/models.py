@@ -8,7 +8,7 @@ from spark_rec.ranges import ranges_of
 
 def print_models() -> None:
     rows = (
-        (model.name, "ratings or likes" if "target" in model.model_fields else model.learns, _summary(model))
+        (model.name, "ratings or likes" if model.chooses_target else model.learns, _summary(model))
         for model in map(model_class, REGISTRY)
     )
     print_table(["model", "learns from", "what it is"], rows)

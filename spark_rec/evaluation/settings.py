@@ -22,8 +22,9 @@ class EvaluateSettings(Settings):
     test: str | None = None
     """A table of held-out rows. Default: a split of the input."""
     split: Split | None = None
-    """How to hold rows out: random, per-user, latest, leave-last, time, users or k-fold. Default: with
-    timestamps, `time` if most test users then have a history, or else `latest`; without, `random`."""
+    """How to hold rows out: `random`, `per-user`, `latest`, `leave-last`, `time`, `users` or `k-fold`.
+    Default: with timestamps, `time` if most test users then have a history, or else `latest`; without,
+    `random`."""
     test_share: float = Field(0.2, gt=0, lt=1)
     """The share of the rows that a split holds out. For `users`, also the share of the users."""
     last: int = Field(1, ge=1)

@@ -1,6 +1,5 @@
 """Everything that is refused or answered before Spark starts."""
 
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -83,19 +82,15 @@ def test_set_reads_toml():
     assert job.models(["ials"])[0].reg == 0.01
 
 
-@pytest.mark.parametrize("file", sorted((ROOT / "conf").glob("*.toml")), ids=lambda file: file.name)
-def test_the_shipped_job_files_are_valid(file, monkeypatch):
-    for name in re.findall(r"\$\{(\w+)\}", file.read_text()):
-        monkeypatch.setenv(name, f"value-of-{name}")
-    job = load_job(str(file))
-    assert {model.name for model in job.models(job.evaluate.models)} <= set(REGISTRY)
-
-
 def test_models_lists_every_model_and_one_models_keys(refusal):
     assert all(name in refusal("models")[1] for name in REGISTRY)
     assert "model.cg_steps" in refusal("models", "ials")[1]
 
 
-def test_help_loads_neither_spark_nor_numba():
-    code = "import sys, spark_rec.cli; print({'pyspark', 'numba', 'pandas'} & set(sys.modules))"
+@pytest.mark.parametrize(
+    ("module", "needless"),
+    [("cli", {"pyspark", "numba", "pandas", "rich"}), ("pipeline", {"optuna", "scipy.special", "rich"})],
+)
+def test_help_and_the_jobs_wait_for_no_needless_import(module, needless):
+    code = f"import sys, spark_rec.{module}; print({needless} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -51,6 +51,7 @@ def test_separator_and_columns(text, separator, names, rows):
         ("About Time\nUp\n", False),
         ("back-to-school\nsale\n", False),
         ("a17,book\na18,pen\n", False),
+        ("B00X4W,book\n9Z3KQ7,pen\n", False),
         ("u1,customer\nu2,guest\n", False),
         ("tt1,Up,Short\ntt2,About Time,Movie\ntt3,Her,Short\n", False),
         ("ann,bob\ncy,dan2\n", False),
