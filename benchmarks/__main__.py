@@ -1,101 +1,116 @@
-"""Run spark_rec beside its peers and rewrite the tables in docs/benchmarks.md."""
+"""Run spark_rec beside its peers, and rewrite the tables of the docs after each run."""
 
 import argparse
 import os
-import pkgutil
 import sys
+import time
+import traceback
 from collections.abc import Callable
-from dataclasses import replace
+from contextlib import ExitStack
 from fnmatch import fnmatch
-from importlib import import_module
+from functools import cache
 from pathlib import Path
 
-from benchmarks import families
-from benchmarks.comparison import ROOT, Quality, Speed
-from benchmarks.evaluations import run_quality
-from benchmarks.machine import describe_machine
-from benchmarks.process import RunError
-from benchmarks.report import rewrite_page
-from benchmarks.results import load_records, save_record
-from benchmarks.runner import SMALL_TABLE, run_speed, small_like, warm_class_archive
-from benchmarks.scale import Scale, run_scale
-from benchmarks.workspace import MissingSplitError, Workspace
-from spark_rec.errors import SparkRecError
+from benchmarks.report import rewrite_page, seconds
+from benchmarks.results import Record, Records, load_records, save_records
+from benchmarks.run import ROOT, Run
+from benchmarks.runner import REPEAT_BELOW_SECONDS, record_of
+from benchmarks.suites import DECLARED, SUITES, sections
+from benchmarks.suites.quality import Evaluation
+from benchmarks.suites.targets import plot
+from benchmarks.workspace import MissingDataError, Workspace
 from spark_rec.jvm.session import open_session
 
-RESULTS = ROOT / "benchmarks" / "results"
-PAGE = ROOT / "docs" / "benchmarks.md"
-
-Comparison = Speed | Scale | Quality
-
-
-def discover() -> dict[str, list[Comparison]]:
-    modules = pkgutil.iter_modules(families.__path__)
-    return {
-        module.name: import_module(f"{families.__name__}.{module.name}").COMPARISONS for module in modules
-    }
+RESULTS = "benchmarks/results.json"
+PAGES = ("README.md", "docs/benchmarks.md", "docs/quality.md")
+PLOT = "docs/benchmarks.svg"
 
 
-def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    add = parser.add_argument
-    add("--only", default="*", metavar="PATTERN", help="comparisons whose name holds this text or glob")
-    add("--data", default=os.environ.get("SPARK_REC_DATA"), metavar="DIR", help="the folder with splits/")
-    add("--work", default=ROOT / "build" / "benchmarks", metavar="DIR", help="for tables, outputs and logs")
-    add("--kind", choices=["speed", "scale", "quality"], help="only the comparisons of this kind")
-    add("--list", action="store_true", help="name the comparisons and stop")
-    add("--trial", action="store_true", help=f"time on the {SMALL_TABLE} table, and record nothing")
-    return parser
+def parser() -> argparse.ArgumentParser:
+    made = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = made.add_argument
+    add("suites", nargs="+", choices=SUITES, metavar="SUITE", help=", ".join(SUITES))
+    add("--only", action="append", metavar="PATTERN", help="runs whose name holds this text or glob")
+    add("--skip", action="append", default=[], metavar="PATTERN", help="leave out such runs")
+    add("--missing", action="store_true", help="only runs that have no result, or that failed")
+    help = f"take the median of N for our runs that have a target and last under {REPEAT_BELOW_SECONDS} s"
+    add("--repeats", type=int, default=1, metavar="N", help=help)
+    add("--data", type=Path, default=os.environ.get("SPARK_REC_DATA"), metavar="DIR", help="public data sets")
+    add("--work", type=Path, default=ROOT / "build" / "benchmarks", metavar="DIR", help="tables and logs")
+    add("--list", action="store_true", help="name the runs and stop")
+    add("--trial", action="store_true", help="use tiny tables, and write the results under --work")
+    return made
+
+
+def chosen(args: argparse.Namespace, records: Records) -> list[Run | Evaluation]:
+    def matches(name: str, patterns: list[str]) -> bool:
+        return any(fnmatch(name, f"*{pattern}*") for pattern in patterns)
+
+    return [
+        run
+        for suite in dict.fromkeys(args.suites)
+        for run in SUITES[suite]
+        if matches(run.name, args.only or [""]) and not matches(run.name, args.skip)
+        if not args.missing or run.name not in records or "failure" in records[run.name]
+    ]
+
+
+def write_pages(root: Path, records: Records) -> None:
+    (root / PLOT).parent.mkdir(parents=True, exist_ok=True)
+    (root / PLOT).write_text(plot(records))
+    filling = sections(records)
+    for page in PAGES:
+        (root / page).write_text(rewrite_page((ROOT / page).read_text(), filling))
+
+
+def attempt(make: Callable[[], Record]) -> Record | None:
+    """One run's trouble must not cost the hour of runs behind it."""
+    try:
+        return make()
+    except MissingDataError as error:
+        print(f"  skipped: {error}")
+        return None
+    except Exception:
+        traceback.print_exc()
+        return {"failure": "failed"}
 
 
 def main() -> int:
-    parser = build_parser()
-    args = parser.parse_args()
-    workspace = Workspace(Path(args.work).resolve(), Path(args.data).resolve() if args.data else None)
-    declared = discover()
-    chosen = [
-        (family, comparison)
-        for family, comparisons in declared.items()
-        for comparison in comparisons
-        if fnmatch(f"{family}/{comparison.name}", f"*{args.only}*")
-        and args.kind in (None, type(comparison).__name__.lower())
-    ]
-    if not chosen:
-        parser.error(f"no comparison matches {args.only!r}; --list names them all")
-
+    args = parser().parse_args()
+    workspace = Workspace(args.work.resolve(), args.data and args.data.resolve(), args.trial)
+    root = workspace.work / "trial" if args.trial else ROOT
+    records = load_records(root / RESULTS)
+    # The evaluations' shared session starts last, so that no timing runs beside it.
+    runs = sorted(chosen(args, records), key=lambda run: isinstance(run, Evaluation))
     if args.list:
-        print(*(f"{family}/{comparison.name}" for family, comparison in chosen), sep="\n")
+        print(*(run.name for run in runs), sep="\n")
         return 0
 
-    def attempt(family: str, comparison: Comparison, run: Callable[..., dict], *more: object) -> bool:
-        print(f"{family}/{comparison.name}", flush=True)
-        try:
-            record = run(comparison, workspace, *more) | {"machine": describe_machine()}
-        except MissingSplitError as error:
-            print(f"  skipped: {error}", file=sys.stderr)
-            return True
-        except (RunError, SparkRecError) as error:
-            print(f"  failed: {error}", file=sys.stderr)
-            return False
-        if not args.trial:
-            names = [sibling.name for sibling in declared[family]]
-            save_record(RESULTS / f"{family}.json", comparison.name, record, names)
-            PAGE.write_text(rewrite_page(PAGE.read_text(), load_records(RESULTS)))
-        return True
+    (root / RESULTS).parent.mkdir(parents=True, exist_ok=True)
+    failed = []
+    with ExitStack() as stack:
+        spark = cache(lambda: stack.enter_context(open_session({})))
 
-    timed = [(family, each) for family, each in chosen if not isinstance(each, Quality)]
-    if args.trial:
-        timed = [(family, replace(each, table=small_like(each.table))) for family, each in timed]
-    elif any(isinstance(each, Speed) and each.timing == "whole" for _, each in timed):
-        warm_class_archive(workspace)
-    outcomes = [
-        attempt(family, each, run_speed if isinstance(each, Speed) else run_scale) for family, each in timed
-    ]
-    # The shared session starts last, so that no timing runs beside it.
-    if qualities := [(family, each) for family, each in chosen if isinstance(each, Quality)]:
-        with open_session({}) as spark:
-            outcomes += [attempt(*each, run_quality, spark) for each in qualities]
-    return int(not all(outcomes))
+        def make(run: Run | Evaluation) -> Record:
+            if isinstance(run, Evaluation):
+                return run.record(workspace, spark)
+            if run.after and not workspace.output(run.after).exists():
+                record_of(run.after, workspace, 1)
+            return record_of(run, workspace, args.repeats)
+
+        for at, run in enumerate(runs, start=1):
+            print(f"{time.strftime('%H:%M:%S')} {at}/{len(runs)} {run.name}", flush=True)
+            if record := attempt(lambda run=run: make(run)):
+                records[run.name] = record
+                save_records(root / RESULTS, records, DECLARED)
+                failed += [run.name] * ("failure" in record)
+                took = "" if "value" in record else seconds(record)
+                shown = (record[key] for key in ("value", "repeats", "quality", "steps") if key in record)
+                print(" ", took, *shown, flush=True)
+                attempt(lambda: write_pages(root, records))
+    write_pages(root, records)
+    print(f"{len(runs)} chosen, {len(failed)} failed", *failed, sep="\n")
+    return int(bool(failed))
 
 
 if __name__ == "__main__":

@@ -8,17 +8,17 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 
 import psutil
 
-from benchmarks.process import RunError
+from benchmarks.process import RunError, end_tree
 
 WORKERS = 2
-_START_SECONDS, _STOP_SECONDS = 180, 30
+_START_SECONDS = 180
 _SETTINGS = {
     "spark.driver.host": "127.0.0.1",
     "spark.ui.enabled": "false",
@@ -97,16 +97,6 @@ def standalone(folder: Path, variables: Mapping[str, str], user: str | None = No
         for name, worker in zip(names, workers, strict=True):
             _logged(worker, folder / f"{name}.log", "(Successfully registered)")
         yield Cluster(folder, environment, workers)
-
-
-def end_tree(root: psutil.Process) -> None:
-    """Kill a process and all that it has started, as the loss of their machine would."""
-    with suppress(psutil.NoSuchProcess):
-        root.suspend()
-        for process in [root, *root.children(recursive=True)]:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
-        root.wait(_STOP_SECONDS)
 
 
 def _logged(process: psutil.Popen, log: Path, pattern: str) -> str:

@@ -1,8 +1,6 @@
-"""Write links, context columns and feature tables for a synthetic ratings table, for scale runs.
+"""Write links, context columns and feature tables for a synthetic ratings table.
 
-    python -m benchmarks.make_extras TABLE_DIR OUT_DIR [--seed N]
-
-TABLE_DIR is what `make_ratings` wrote. OUT_DIR gets
+The new folder gets
 
     links.parquet    user, friend
     users.parquet    user, age (numeric), region
@@ -12,7 +10,6 @@ TABLE_DIR is what `make_ratings` wrote. OUT_DIR gets
 All of it is drawn apart from the ratings: it costs what real side information would, and teaches nothing.
 """
 
-import argparse
 from pathlib import Path
 
 import numpy as np
@@ -27,18 +24,8 @@ CONTEXT = {
 MEAN_FRIENDS, REGIONS, GENRES, MISSING = 15, 200, 20, 0.1
 
 
-def extras_of(table: Path) -> Path:
-    """The folder of a table's extras, which stands beside it and is written on first use."""
-    folder = table.with_name(f"{table.name}-extras")
-    if not folder.exists():
-        partial = table.with_name(f"{folder.name}.partial")
-        write_extras(table, partial, seed=0)
-        partial.rename(folder)
-    return folder
-
-
-def write_extras(table: Path, out: Path, seed: int) -> None:
-    rng, users, items = np.random.default_rng(seed), [], []
+def write_extras(table: Path, out: Path) -> None:
+    rng, users, items = np.random.default_rng(0), [], []
     for part in ("train", "test"):
         (out / part).mkdir(parents=True, exist_ok=True)
         for file in sorted((table / part).glob("*.parquet")):
@@ -80,12 +67,3 @@ def _item_features(item: np.ndarray, rng: np.random.Generator) -> pa.Table:
         for row, count in zip(drawn.tolist(), counts, strict=True)
     ]
     return pa.table({"item": item, "year": 2020 - rng.exponential(15, len(item)), "genres": genres})
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("table", type=Path)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--seed", type=int, default=0)
-    args = parser.parse_args()
-    write_extras(args.table, args.out, args.seed)

@@ -1,6 +1,5 @@
 """Run one command and measure its wall time and the peak memory of its process tree."""
 
-import shlex
 import subprocess
 import threading
 import time
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.comparison import ROOT
+from benchmarks.run import ROOT
 
 POLL_SECONDS = 0.2
 GROWTH = 1.05
@@ -19,14 +18,15 @@ LINGER_SECONDS = 10
 
 
 class RunError(Exception):
-    """A contender did not do its job."""
+    """A run could not be made."""
 
 
 @dataclass(frozen=True)
 class Measurement:
     seconds: float
     peak_bytes: int
-    stdout: str
+    log: str
+    failure: str | None
 
 
 class MemoryWatch(threading.Thread):
@@ -58,7 +58,8 @@ class MemoryWatch(threading.Thread):
                     next_reading = resident * GROWTH
 
 
-def measure(command: Sequence[str], env: Mapping[str, str], logs: Path) -> Measurement:
+def measure(command: Sequence[str], env: Mapping[str, str], logs: Path, limit: float) -> Measurement:
+    """A command that is still running after `limit` seconds is killed."""
     # Files, because a pipe stays open until the last grandchild exits.
     stdout, stderr = logs / "stdout.log", logs / "stderr.log"
     with stdout.open("w") as out, stderr.open("w") as err:
@@ -66,13 +67,38 @@ def measure(command: Sequence[str], env: Mapping[str, str], logs: Path) -> Measu
         child = subprocess.Popen(command, env=env, cwd=ROOT, stdin=subprocess.DEVNULL, stdout=out, stderr=err)
         watch = MemoryWatch(child.pid)
         watch.start()
+        # `wait` with a timeout polls, which would blur the time.
+        alarm = threading.Timer(limit, end_tree, [watch.root])
+        alarm.daemon = True
+        alarm.start()
         code = child.wait()
         seconds = time.perf_counter() - start
+    alarm.cancel()
     watch.finished.set()
     watch.join()
-    # A JVM outlives its Python parent for a moment, and must not overlap the next contender.
-    psutil.wait_procs(watch.tree - {watch.root}, timeout=LINGER_SECONDS)
-    if code:
-        tail = "\n".join(stderr.read_text(errors="replace").splitlines()[-15:])
-        raise RunError(f"{shlex.join(command)} exited with {code}; {stderr} ends:\n{tail}")
-    return Measurement(seconds, watch.peak_bytes, stdout.read_text(errors="replace"))
+    # A JVM outlives its Python parent for a moment, and must not overlap the next run.
+    deadline = time.monotonic() + LINGER_SECONDS
+    while (lingering := list(filter(_is_working, watch.tree))) and time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS)
+    for process in lingering:
+        end_tree(process)
+    failure = f"over {limit:g} s" if seconds >= limit else "failed" if code else None
+    log = "".join(file.read_text(errors="replace") for file in (stdout, stderr))
+    return Measurement(seconds, watch.peak_bytes, log, failure)
+
+
+def _is_working(process: psutil.Process) -> bool:
+    """An orphan that has ended can wait seconds to be reaped."""
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def end_tree(root: psutil.Process) -> None:
+    """Kill a process and all that it has started, as the loss of their machine would."""
+    with suppress(psutil.NoSuchProcess, psutil.TimeoutExpired):
+        root.suspend()
+        for process in [root, *root.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        root.wait(LINGER_SECONDS)

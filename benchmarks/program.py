@@ -1,6 +1,7 @@
-"""The child's side of a benchmark: `python -m benchmarks.program MODULE:FUNCTION TRAIN TEST OUTPUT`."""
+"""The child's side of a run: `python -m benchmarks.program MODULE:FUNCTION KEYWORDS_AS_JSON PATHS...`."""
 
 import json
+import os
 import pkgutil
 import sys
 import time
@@ -9,26 +10,38 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+CORES = len(os.sched_getaffinity(0))
+DRIVER_MEMORY = "4g"
+TOP_N = 10
+SCALE = (0.5, 5.0)
+"""Of the synthetic ratings."""
+COMPUTE = "compute"
+
 
 class Paths(NamedTuple):
     train: Path
     test: Path
+    newcomers: Path
+    """Histories of users who are not in `train`."""
     output: Path
+    earlier: Path
+    """The output of the run that this one follows."""
 
 
 @contextmanager
-def stopwatch() -> Iterator[None]:
-    """Mark the part of a program that a `compute` comparison times."""
+def stopwatch(step: str = COMPUTE) -> Iterator[None]:
+    """Time a step of a program. The time of the step `compute` stands for the whole run."""
     start = time.perf_counter()
     yield
-    print("\n" + json.dumps({"seconds": time.perf_counter() - start}), flush=True)
+    print("\n" + json.dumps({"step": step, "seconds": round(time.perf_counter() - start, 3)}), flush=True)
 
 
-def stopwatch_seconds(stdout: str) -> float:
-    """The time that `stopwatch` printed, among whatever else a library prints."""
-    (line,) = (line for line in stdout.splitlines() if line.startswith('{"seconds"'))
-    return json.loads(line)["seconds"]
+def steps_in(log: str) -> dict[str, float]:
+    """What `stopwatch` printed, among whatever else a library prints."""
+    lines = (json.loads(line) for line in log.splitlines() if line.startswith('{"step"'))
+    return {line["step"]: line["seconds"] for line in lines}
 
 
 if __name__ == "__main__":
-    pkgutil.resolve_name(sys.argv[1])(Paths(*map(Path, sys.argv[2:])))
+    _, function, keywords, *paths = sys.argv
+    pkgutil.resolve_name(f"benchmarks.programs.{function}")(Paths(*map(Path, paths)), **json.loads(keywords))

@@ -1,21 +1,21 @@
-"""The latest record of each comparison, in one JSON file per family."""
+"""The latest record of each run, in a JSON file with a line for each."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
+
+Record = dict[str, Any]
+Records = dict[str, Record]
 
 
-def save_record(file: Path, name: str, record: dict, declared: Sequence[str]) -> None:
-    """Replace one record. The others stay, in the family's order, for as long as it declares them."""
-    records = {**(json.loads(file.read_text()) if file.exists() else {}), name: record}
-    file.parent.mkdir(exist_ok=True)
-    file.write_text(json.dumps({key: records[key] for key in declared if key in records}, indent=1) + "\n")
+def load_records(file: Path) -> Records:
+    return json.loads(file.read_text()) if file.exists() else {}
 
 
-def load_records(folder: Path) -> dict[str, dict]:
-    """Every record, keyed by `family/comparison`."""
-    return {
-        f"{file.stem}/{name}": record
-        for file in sorted(folder.glob("*.json"))
-        for name, record in json.loads(file.read_text()).items()
-    }
+def save_records(file: Path, records: Records, declared: Iterable[str]) -> None:
+    """In the order of `declared`. A record that nothing declares any more is dropped."""
+    lines = (f"{json.dumps(name)}: {json.dumps(records[name])}" for name in declared if name in records)
+    draft = file.with_suffix(".draft")
+    draft.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    draft.replace(file)

@@ -8,9 +8,10 @@ import os
 import time
 from pathlib import Path
 
-from benchmarks.comparison import CORES, ROOT
-from benchmarks.curves import Curves, draw
-from benchmarks.in_process import in_blocks
+from benchmarks.charts import Curves, draw_curves
+from benchmarks.program import CORES
+from benchmarks.programs.threads import in_blocks
+from benchmarks.run import ROOT
 from spark_rec import BPR, FBGD, IALS, WARP
 from spark_rec.models.measure import measure
 from spark_rec.models.trained import train
@@ -58,7 +59,7 @@ def main() -> None:
     if missing := [name for name in SPLITS if not (splits / name).is_dir()]:
         parser.error(f"{splits} lacks {', '.join(missing)}; docs/benchmarks.md describes the folder")
     panels = {title: curves(splits / name) for name, title in SPLITS.items()}
-    PLOT.write_text(draw(panels, f"Training seconds at rank {RANK} on {CORES} cores", "nDCG@10"))
+    PLOT.write_text(draw_curves(panels, f"Training seconds at rank {RANK} on {CORES} cores", "nDCG@10"))
 
 
 if __name__ == "__main__":

@@ -1,85 +1,91 @@
 import pytest
 
-from benchmarks.report import rewrite_page
-from benchmarks.results import load_records, save_record
+from benchmarks.__main__ import PAGES, chosen, parser
+from benchmarks.report import costs, rewrite_page
+from benchmarks.results import load_records, save_records
+from benchmarks.run import ROOT, peer, threads
+from benchmarks.suites import DECLARED, cliffs, quality, sections, targets
 
-PARTS = ("speed", "quality", "scale", "defaults", "machine")
-PAGE = "".join(f"On {s}.\n<!-- {s}:start -->stale<!-- {s}:end -->\n" for s in PARTS)
-MACHINE = {"hardware": "an abacus", "software": "beads"}
-
-
-def row(name, seconds, **fields):
-    return {"name": name, "seconds": seconds, "peak_gb": 1.5, "quality": {"score": 0.25}, **fields}
-
-
-SPEED = {
-    "kind": "speed",
-    "title": "A job",
-    "table": "1m",
-    "timing": "whole",
-    "ours": [row("warm", 20, targets={"Peer": 5}), row("cold", 40, targets={"Peer": 5})],
-    "peers": [row("Peer", 100, version="1.0")],
-    "machine": MACHINE,
-}
-
-
-def test_speed_rows_show_the_ratio_and_the_verdict():
-    page = rewrite_page(PAGE, {"family/job": SPEED})
-    assert "| warm | 20.0 | 1.50 | 0.2500 | 5.00x (target 5x, met) |" in page
-    assert "| cold | 40.0 | 1.50 | 0.2500 | 2.50x (target 5x, **missed**) |" in page
-    assert "| Peer 1.0 | 100.0 |" in page
-    assert "| an abacus | beads | all |" in page
+OURS, PEER = threads("fit_events", "m", "1m", {}), peer("implicit", "ials", "1m", {})
 
 
 @pytest.mark.parametrize(
-    ("metric", "goal"), [("rmse", "at most 1, met"), ("ndcg@10", "at least 1, **missed**")]
+    ("seconds", "ours", "theirs", "met"),
+    [
+        (20, {"ndcg@10": 0.1995, "precision@10": 0.1}, {"ndcg@10": 0.2}, True),
+        (21, {"ndcg@10": 0.3, "precision@10": 0.1}, {"ndcg@10": 0.2}, False),
+        (10, {"ndcg@10": 0.198, "precision@10": 0.1}, {"ndcg@10": 0.2}, False),
+        (10, {"ndcg@10": 0.3, "precision@10": 0.09}, {"ndcg@10": 0.2}, False),
+        (10, {"rmse": 0.7}, {"rmse": 0.8}, True),
+        (10, {"rmse": 0.802}, {"rmse": 0.8}, False),
+    ],
 )
-def test_lower_is_better_for_errors_only(metric, goal):
-    splits = [row("split", 1, quality={metric: 0.4}, reference=0.5)]
-    record = {"kind": "quality", "model": "m", "settings": [], "metric": metric, "reference": "Peer"}
-    page = rewrite_page(PAGE, {"family/q": {**record, "target": 1, "splits": splits, "machine": MACHINE}})
-    assert f"| 0.4000 | 0.5000 (Peer) | 0.800 | {goal} |" in page
+def test_a_target_needs_the_speed_and_the_quality(seconds, ours, theirs, met):
+    records = {
+        OURS.name: {"seconds": seconds, "quality": ours},
+        PEER.name: {"seconds": 100, "quality": theirs},
+    }
+    assert targets.Target("A job", OURS, PEER, 5, precision=0.1).met(records) is met
 
 
-def test_a_job_with_no_peer_shows_its_cost():
-    alone = SPEED | {"ours": [row("warm", 20, targets={})], "peers": []}
-    assert "| warm | 20.0 | 1.50 | 0.2500 |\n" in rewrite_page(PAGE, {"family/job": alone})
-
-
-def test_the_table_of_defaults_joins_a_models_records_and_leaves_variants_out():
-    def record(model, settings, **errors):
-        splits = [row(name, 1, quality={"rmse": value}, reference=1) for name, value in errors.items()]
-        facts = {"kind": "quality", "metric": "rmse", "reference": "Peer", "target": None, "machine": MACHINE}
-        return facts | {"model": model, "settings": settings, "splits": splits}
-
-    records = [
-        record("m", [], a=0.9),
-        record("m", ["input.feedback=ratings"], b=0.5),
-        record("m", ["model.rank=2"], a=0.1),
-        record("n", ["input.links=x"], a=0.8),
+def test_nested_stages_count_once():
+    stages = {"Reading": 2.0, "Training ials": 3.0, "Training auto": 5.0, "Writing": 1.0}
+    assert costs({"seconds": 12.0, "peak_gb": 1.5, "stages": stages}) == [
+        *("12.0", "", "2.0", "", "5.0", "", "1.0", "4.0", "1.50")
     ]
-    page = rewrite_page(PAGE, dict(zip("wxyz", records, strict=True)))
-    assert "| `m` | 0.9000 | **0.5000** |\n| `n` with links | **0.8000** |  |\n\n<!-- defaults:end" in page
+
+
+def test_the_mode_that_auto_picks_is_held_against_rounds():
+    records = {
+        "a/x=1": {"seconds": 20, "mode": "single"},
+        "a/mode=rounds/x=1": {"seconds": 10},
+        "b": {"seconds": 10.4, "mode": "single"},
+        "b/mode=rounds": {"seconds": 10},
+    }
+    rows = cliffs.sections(records)["modes"].splitlines()[2:]
+    assert rows == ["| `a/x=1` | single | 20.0 | 10.0 | **missed** |", "| `b` | single | 10.4 | 10.0 | met |"]
+
+
+@pytest.mark.parametrize(
+    ("metric", "goal"), [("rmse", "≤ P and Q: **missed** on b"), ("ndcg@10", "≥ P and Q: **missed** on a, b")]
+)
+def test_quality_is_held_against_the_best_rival(metric, goal):
+    figures = {"`m`": {"a": 0.4, "b": 0.6, "c": 0.9}, "P": {"a": 0.5, "b": 0.5}, "Q": {"b": 0.7}}
+    assert quality.goal(quality.Quality("m", metric, "abc", "PQ"), figures) == goal
 
 
 def test_only_the_marked_parts_change():
-    page = rewrite_page(PAGE, {"family/job": SPEED})
-    assert "stale" not in page
-    assert "<!-- speed:end -->\nOn quality.\n<!-- quality:start -->" in page
-    assert rewrite_page(page, {"family/job": SPEED}) == page
+    page = rewrite_page("A\n<!-- x:start -->stale<!-- x:end -->\nB", {"x": r"a \1"})
+    assert page == "A\n<!-- x:start -->\n\na \\1\n\n<!-- x:end -->\nB"
 
 
-def test_a_page_without_markers_is_refused():
-    with pytest.raises(ValueError, match="speed:start"):
-        rewrite_page("Prose only.", {})
+def test_the_pages_show_the_recorded_results():
+    pages = [(ROOT / page).read_text() for page in PAGES]
+    filling = sections(load_records(ROOT / "benchmarks" / "results.json"))
+    assert [rewrite_page(page, filling) for page in pages] == pages
+    assert [name for name in filling if f"<!-- {name}:start -->" not in "".join(pages)] == []
 
 
-def test_a_rerun_keeps_the_other_declared_records(tmp_path):
-    file = tmp_path / "family.json"
-    for name in ("retired", "second", "first"):
-        save_record(file, name, {"run": 1}, ["first", "second", "retired"])
-    save_record(file, "second", {"run": 2}, ["first", "second"])
-    assert list(load_records(tmp_path).items()) == [
-        ("family/first", {"run": 1}),
-        ("family/second", {"run": 2}),
+def test_a_failure_of_any_run_is_shown_as_such():
+    shown = sections({name: {"failure": "over 5 s"} for name in DECLARED})
+    assert all(
+        "**over 5 s**" in shown[name] for name in ("targets", "models", "commands", "cliffs", "cluster")
+    )
+    assert not any(", met" in text or "| met" in text for text in shown.values())
+
+
+def test_missing_chooses_what_failed_or_never_ran():
+    args = parser().parse_args(["targets", "--missing", "--only", "peer/surprise"])
+    first, second, third = (run.name for run in chosen(args, {}))
+    assert [run.name for run in chosen(args, {first: {"seconds": 1}, second: {"failure": "failed"}})] == [
+        second,
+        third,
     ]
+
+
+def test_records_that_nothing_declares_are_dropped(tmp_path):
+    file = tmp_path / "results.json"
+    save_records(
+        file, {"retired": {}, "second": {"run": 2}, "first": {"run": 1}}, ["first", "second", "third"]
+    )
+    assert list(load_records(file).items()) == [("first", {"run": 1}), ("second", {"run": 2})]

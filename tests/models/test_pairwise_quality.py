@@ -3,13 +3,13 @@
 import pandas as pd
 import pytest
 
-from benchmarks.families.pairwise import QUALITY
+from benchmarks.suites.quality import PAIRWISE, REFERENCES
 from spark_rec.models import model_class
 from tests.local import EVENTS, Local
 
 pytestmark = pytest.mark.slow
 
-ROWS = {row.model: row for row in QUALITY}
+ROWS = {row.model: row for row in PAIRWISE}
 
 
 def ndcg(folder, name, split, blocks):
@@ -23,7 +23,8 @@ def ndcg(folder, name, split, blocks):
 @pytest.mark.parametrize("split", ["movielens-likes", "lastfm", "amazon-toys", "gowalla"])
 @pytest.mark.parametrize("name", ROWS)
 def test_defaults_reach_the_peer_at_eight_blocks(real_data, name, split):
-    assert ndcg(real_data, name, split, 8) >= ROWS[name].target * ROWS[name].figures[split]
+    [peer] = ROWS[name].rivals
+    assert ndcg(real_data, name, split, 8) >= ROWS[name].target * REFERENCES["ndcg@10"][peer][split]
 
 
 @pytest.mark.parametrize("split", ["movielens-likes", "lastfm"])

@@ -3,7 +3,7 @@ from math import log2
 import pandas as pd
 import pytest
 
-from benchmarks.quality import ranking_quality, rating_quality
+from benchmarks.scoring import ranking_quality, rating_quality
 
 TEST = pd.DataFrame({"user": ["ann", "ann", "ann", "bob", "cy"], "item": [1, 2, 3, 1, 4]})
 

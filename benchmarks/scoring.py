@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from benchmarks.comparison import TOP_N
+from benchmarks.program import TOP_N
 
 PAIR = ["user", "item"]
 

@@ -1,0 +1,1 @@
+"""What the runs execute: ours in `api` and `threads`, and a module for each peer."""
