@@ -4,14 +4,12 @@ The sparse rows of a few users are summed first. The scan of `dense_top` follows
 panel where no sparse score can lift the dense bound to their Nth best so far.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from spark_rec.kernels.compile import inlined, kernel
 from spark_rec.kernels.dense_top import PANEL, SLACK, TILE, Panels, panels, score_tile
 from spark_rec.kernels.lanes import LANES, add, load, reaches, splat, store
-from spark_rec.kernels.selection import beats, empty_heaps, replace_worst, sort_heaps
+from spark_rec.kernels.selection import empty_heaps, offer, sort_heaps
 from spark_rec.kernels.sparse import Csr, recode
 from spark_rec.kernels.sparse_top import Arrays, add_row, arrays_of
 
@@ -25,10 +23,9 @@ def blend_top(
     scores, indices = empty_heaps(len(users), min(size, len(items)))
     if scores.size:
         dense = panels(users, items, bias)
-        slots = np.argsort(dense.order).astype(np.int32)
-        by_slot = replace(right, indices=recode(right.indices, slots))
+        slots = np.argsort(dense.order).astype(np.uint32)
         hidden = excluded.indptr, recode(excluded.indices, slots)
-        _scan(dense, arrays_of(left), arrays_of(by_slot), *hidden, scores, indices)
+        _scan(dense, arrays_of(left), arrays_of(right, slots), *hidden, scores, indices)
         sort_heaps(scores, indices)
     return scores, indices
 
@@ -70,9 +67,7 @@ def _scan(
                         user, at = active[four + slot], slot * TILE
                         if _added(found, at, sums, (user - first) * stride + start, scores[user, 0]):
                             for lane in range(min(TILE, len(order) - start)):
-                                score, item = found[at + lane], order[start + lane]
-                                if beats(score, item, scores[user, 0], indices[user, 0]):
-                                    replace_worst(scores, indices, user, scores.shape[1], score, item)
+                                offer(scores, indices, user, found[at + lane], order[start + lane])
 
 
 @inlined

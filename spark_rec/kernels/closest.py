@@ -4,7 +4,7 @@ import numpy as np
 
 from spark_rec.kernels.compile import kernel
 from spark_rec.kernels.lanes import LANES, fma, load, padded, splat, total
-from spark_rec.kernels.selection import beats, empty_heaps, replace_worst, sort_heaps
+from spark_rec.kernels.selection import empty_heaps, offer, sort_heaps
 from spark_rec.kernels.sparse import Csr
 
 
@@ -39,5 +39,5 @@ def _closest(
             for at in range(0, rank, LANES):
                 sums = fma(load(vectors, items[pair] * rank + at), load(vectors, other * rank + at), sums)
             score = total(sums)
-            if score > 0 and other != items[pair] and beats(score, other, scores[pair, 0], indices[pair, 0]):
-                replace_worst(scores, indices, pair, scores.shape[1], score, other)
+            if score > 0 and other != items[pair]:
+                offer(scores, indices, pair, score, other)

@@ -3,8 +3,9 @@
 import numpy as np
 
 from spark_rec.kernels.compile import inlined, kernel
-from spark_rec.kernels.selection import beats, empty_heaps, replace_worst, sort_heaps
-from spark_rec.kernels.similarity import Formula, Operands, similarities, workspace
+from spark_rec.kernels.pair_sums import Operands
+from spark_rec.kernels.selection import empty_heaps, keep_best, sort_heaps
+from spark_rec.kernels.similarity import Formula, Workspace, by_ranks, similarities
 from spark_rec.kernels.sparse import Csr
 
 Best = tuple[np.ndarray, np.ndarray]
@@ -12,8 +13,8 @@ Best = tuple[np.ndarray, np.ndarray]
 
 
 def nearest(data: Operands, formula: Formula, size: int) -> Best:
-    best = _heaps(len(data.sizes), size)
-    _nearest(data, formula, *best)
+    best = empty_heaps(len(data.sizes), max(size, 1), np.float64)
+    _nearest(data, formula, Workspace.of(data, formula), by_ranks(formula), *best)
     sort_heaps(*best)
     return best
 
@@ -22,98 +23,102 @@ def nearest_voters(
     data: Operands, formula: Formula, rows: np.ndarray, targets: np.ndarray, voters: Csr, size: int
 ) -> Best:
     """For each pair, the entries of `voters[target]` that are nearest to its row. `rows` must ascend."""
-    best = _heaps(len(rows), size)
-    _nearest_voters(data, formula, rows, targets, voters.indptr, voters.indices, *best)
+    best, room = empty_heaps(len(rows), max(size, 1), np.float64), Workspace.of(data, formula)
+    polls = _polls(targets, voters)
+    _nearest_voters(data, formula, room, by_ranks(formula), rows, np.zeros(voters.width), *polls, *best)
     sort_heaps(*best)
     return best
 
 
 def voters_among(given: Best, rows: np.ndarray, targets: np.ndarray, voters: Csr) -> Best:
     """As `nearest_voters`, among the `given` neighbors of each row only."""
-    best = _heaps(len(rows), given[0].shape[1])
-    _voters_among(*given, voters.width, rows, targets, voters.indptr, voters.indices, *best)
+    best = empty_heaps(len(rows), max(given[0].shape[1], 1), np.float64)
+    nearness = np.zeros(voters.width + 1)  # the spare place is where index -1 lands
+    _voters_among(*given, rows, nearness, *_polls(targets, voters), *best)
     sort_heaps(*best)
     return best
 
 
-def _heaps(rows: int, size: int) -> Best:
-    scores, indices = empty_heaps(rows, max(size, 1))
-    return scores.astype(np.float64), indices
+def _polls(targets: np.ndarray, voters: Csr) -> tuple[np.ndarray, ...]:
+    return voters.indptr[targets], voters.indptr[targets + 1], voters.indices.view(np.uint32)
 
 
 @kernel
-def _nearest(data: Operands, formula: Formula, scores: np.ndarray, indices: np.ndarray) -> None:
-    sums, marks, found, values = workspace(len(data.candidate_sizes), formula)
+def _nearest(
+    data: Operands,
+    formula: Formula,
+    room: Workspace,
+    ranks: bool | None,
+    scores: np.ndarray,
+    indices: np.ndarray,
+) -> None:
     for row in range(len(scores)):
-        worst = -np.inf
-        for at in range(similarities(row, data, formula, sums, marks, found, values)):
-            if values[at] >= worst:
-                _offer(scores, indices, row, values[at], data.labels[found[at]])
-                worst = scores[row, 0]
-
-
-@inlined
-def _offer(scores: np.ndarray, indices: np.ndarray, row: int, score: float, index: int) -> None:
-    if score != 0 and beats(score, index, scores[row, 0], indices[row, 0]):
-        replace_worst(scores, indices, row, scores.shape[1], score, index)
+        labels, values = similarities(row, data, formula, room, ranks)
+        keep_best(values, labels, formula.threshold, scores, indices, row)
 
 
 @kernel
 def _nearest_voters(
     data: Operands,
     formula: Formula,
+    room: Workspace,
+    ranks: bool | None,
     rows: np.ndarray,
-    targets: np.ndarray,
-    indptr: np.ndarray,
+    nearness: np.ndarray,
+    lows: np.ndarray,
+    highs: np.ndarray,
     voters: np.ndarray,
     scores: np.ndarray,
     indices: np.ndarray,
 ) -> None:
-    sums, marks, found, values = workspace(len(data.candidate_sizes), formula)
-    nearness, count = np.zeros(len(marks)), 0
-    for pair in range(len(rows)):
-        if pair == 0 or rows[pair] != rows[pair - 1]:
-            for at in range(count):
-                nearness[data.labels[found[at]]] = 0
-            count = similarities(np.int64(rows[pair]), data, formula, sums, marks, found, values)
-            for at in range(count):
-                nearness[data.labels[found[at]]] = values[at]
-        _poll(nearness, voters, indptr[targets[pair]], indptr[targets[pair] + 1], scores, indices, pair)
+    pair = 0
+    while pair < len(rows):
+        row = np.int64(rows[pair])
+        labels, values = similarities(row, data, formula, room, ranks)
+        for at in range(len(labels)):
+            nearness[np.uint32(labels[at])] = values[at]
+        while pair < len(rows) and rows[pair] == row:
+            _poll(nearness, voters, lows[pair], highs[pair], formula.threshold, scores, indices, pair)
+            pair += 1
+        if len(labels) == len(nearness):
+            nearness.fill(0)
+        else:
+            for label in labels:
+                nearness[label] = 0
 
 
 @kernel
 def _voters_among(
     values: np.ndarray,
     found: np.ndarray,
-    width: int,
     rows: np.ndarray,
-    targets: np.ndarray,
-    indptr: np.ndarray,
+    nearness: np.ndarray,
+    lows: np.ndarray,
+    highs: np.ndarray,
     voters: np.ndarray,
     scores: np.ndarray,
     indices: np.ndarray,
 ) -> None:
-    nearness = np.zeros(width + 1)  # the spare place is where index -1 lands
     for pair in range(len(rows)):
         for at in range(found.shape[1]):
             nearness[found[rows[pair], at]] = values[rows[pair], at]
-        _poll(nearness, voters, indptr[targets[pair]], indptr[targets[pair] + 1], scores, indices, pair)
+        _poll(nearness, voters, lows[pair], highs[pair], -np.inf, scores, indices, pair)
         for other in found[rows[pair]]:
             nearness[other] = 0
 
 
-@kernel
+@inlined
 def _poll(
     nearness: np.ndarray,
     voters: np.ndarray,
     low: int,
     high: int,
+    threshold: float,
     scores: np.ndarray,
     indices: np.ndarray,
     pair: int,
 ) -> None:
-    worst = -np.inf
-    for entry in range(low, high):
-        if nearness[voters[entry]] >= worst:
-            _offer(scores, indices, pair, nearness[voters[entry]], entry)
-            worst = scores[pair, 0]
+    values, entries = np.empty(high - low), np.empty(high - low, np.int32)
+    for at in range(high - low):
+        values[at], entries[at] = nearness[voters[np.uint64(low + at)]], low + at
+    keep_best(values, entries, threshold, scores, indices, pair)

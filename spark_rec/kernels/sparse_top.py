@@ -9,21 +9,22 @@ from typing import Any
 import numpy as np
 
 from spark_rec.kernels.compile import inlined, kernel
-from spark_rec.kernels.lanes import LANES, load, reaches, splat, store
-from spark_rec.kernels.selection import beats, empty_heaps, replace_worst, sort_heaps
-from spark_rec.kernels.sparse import Csr
+from spark_rec.kernels.scatter import add_scaled, by_frequency, look_ahead
+from spark_rec.kernels.selection import empty_heaps, keep_best, offer, sort_heaps
+from spark_rec.kernels.sparse import Csr, recode
 
 Arrays = tuple[np.ndarray, np.ndarray, np.ndarray]
 
-_TINY = np.finfo(np.float32).tiny
+_WALKING_COST = 16  # of finding a sum again by its term, in terms of scanning one
 
 
 def sparse_top(left: Csr, right: Csr, excluded: Csr, size: int) -> tuple[np.ndarray, np.ndarray]:
     """Each row's best positive scores and their columns, best first; -inf and -1 where they run out."""
     scores, indices = empty_heaps(len(left), min(size, right.width))
     if scores.size:
-        sums = np.zeros(right.width + -right.width % LANES, np.float32)
-        _top(arrays_of(left), arrays_of(right), excluded.indptr, excluded.indices, sums, scores, indices)
+        labels, slots = by_frequency(right)
+        hidden, sums = (excluded.indptr, recode(excluded.indices, slots)), np.zeros(right.width, np.float32)
+        _top(arrays_of(left), arrays_of(right, slots), *hidden, labels, sums, scores, indices)
         sort_heaps(scores, indices)
     return scores, indices
 
@@ -45,10 +46,10 @@ def product_rows(left: Csr, right: Csr) -> np.ndarray:
     return rows
 
 
-def arrays_of(matrix: Csr) -> Arrays:
-    """Unsigned indices spare the inner loops a test for a negative one."""
-    values = np.empty(0, np.float32) if matrix.values is None else matrix.values
-    return matrix.indptr, matrix.indices.view(np.uint32), values
+def arrays_of(matrix: Csr, slots: np.ndarray | None = None) -> Arrays:
+    """With unsigned indices, which are the columns' `slots` if there are any."""
+    indices = matrix.indices.view(np.uint32) if slots is None else recode(matrix.indices, slots)
+    return matrix.indptr, indices, np.empty(0, np.float32) if matrix.values is None else matrix.values
 
 
 @inlined
@@ -61,14 +62,10 @@ def add_row(left: Arrays, right: Arrays, row: int, sums: np.ndarray) -> int:
     """Returns the number of terms."""
     (indptr, middles, weights), (starts, columns, values), work = left, right, 0
     for entry in range(indptr[row], indptr[row + 1]):
-        weight, low, high = _value(weights, entry), starts[middles[entry]], starts[middles[entry] + 1]
-        work += high - low
-        if len(values):
-            for at in range(np.uint64(low), np.uint64(high)):
-                sums[columns[at]] += weight * values[at]
-        else:
-            for at in range(np.uint64(low), np.uint64(high)):
-                sums[columns[at]] += weight
+        look_ahead(middles, entry, starts, columns, values)
+        middle = middles[entry]
+        add_scaled(sums, columns, values, starts[middle], starts[middle + 1], _value(weights, entry))
+        work += starts[middle + 1] - starts[middle]
     return work
 
 
@@ -78,36 +75,25 @@ def _top(
     right: Arrays,
     bounds: np.ndarray,
     excluded: np.ndarray,
+    labels: np.ndarray,
     sums: np.ndarray,
     scores: np.ndarray,
     indices: np.ndarray,
 ) -> None:
     (indptr, middles, _), (starts, columns, _) = left, right
     for row in range(len(scores)):
-        work, worst = add_row(left, right, row, sums), _TINY
+        work = add_row(left, right, row, sums)
         for at in range(bounds[row], bounds[row + 1]):
             sums[excluded[at]] = 0
-        if work * LANES > len(sums):
-            for first in range(0, len(sums), LANES):
-                if reaches(load(sums, first), splat(worst)):
-                    for column in range(first, first + LANES):
-                        if sums[column] >= worst:
-                            worst = _offer(scores, indices, row, sums[column], column)
-                store(sums, first, splat(0))
+        if work * _WALKING_COST > len(sums):
+            keep_best(sums, labels, 0.0, scores, indices, row)
+            sums.fill(0)
         else:
             for entry in range(indptr[row], indptr[row + 1]):
                 for at in range(np.uint64(starts[middles[entry]]), np.uint64(starts[middles[entry] + 1])):
-                    if sums[columns[at]] >= worst:
-                        worst = _offer(scores, indices, row, sums[columns[at]], np.int64(columns[at]))
+                    if sums[columns[at]] >= scores[row, 0] and sums[columns[at]] > 0:
+                        offer(scores, indices, row, sums[columns[at]], labels[columns[at]])
                     sums[columns[at]] = 0
-
-
-@inlined
-def _offer(scores: np.ndarray, indices: np.ndarray, row: int, score: float, index: int) -> Any:
-    """Returns the score that the next candidate must reach."""
-    if beats(score, index, scores[row, 0], indices[row, 0]):
-        replace_worst(scores, indices, row, scores.shape[1], score, index)
-    return max(scores[row, 0], _TINY)
 
 
 @kernel
@@ -135,4 +121,4 @@ def _cells(
                     term = _value(weights, entry) * _value(values, at)
                     sums[cell] += term
                     if term > 0 and scores.shape[1]:
-                        _offer(scores, entries, cell, term, entry)
+                        offer(scores, entries, cell, term, entry)

@@ -17,16 +17,16 @@ from spark_rec.data.roles import declared_column
 from spark_rec.data.settings import InputSettings
 from spark_rec.data.table import Table as InputTable
 from spark_rec.engine.blocks import Block
+from spark_rec.engine.counts import column_counts
 from spark_rec.engine.dataflow import Blocked, each
 from spark_rec.engine.features import FeatureTable, field_name, fields_of, read_features, unmatched
 from spark_rec.engine.ids import find
 from spark_rec.engine.listed import as_lists
-from spark_rec.engine.routing import lookup, sum_by_id
+from spark_rec.engine.routing import lookup
 from spark_rec.engine.runner import Runner
 from spark_rec.engine.tables import Table
 from spark_rec.errors import ConfigError, DataError
 from spark_rec.kernels.caps import within_caps
-from spark_rec.kernels.sparse import tally
 from spark_rec.recommend.ranked import Lists
 from spark_rec.settings import nearest
 
@@ -52,7 +52,7 @@ class Caps:
         engine = excluded.engine
         given = self.table.blocks(engine)
         groups = each(Block.rows, given, eligible)
-        members = sum_by_id(each(_members, groups))
+        members = column_counts(groups, "items")
         catalog, matched, *room = each(self._room, given, groups, members).total().tolist()
         if not matched:
             raise unmatched("input.items", "item")
@@ -102,10 +102,6 @@ class Caps:
         places = within_caps(np.ascontiguousarray(ranked.indices), indptr, codes, caps, size)
         lists = Lists(ranked.at(places).trimmed(), ((places >= 0) & (places < deep.own[:, None])).sum(axis=1))
         return lists, ranked.ids.filter((lists.ranked.lengths < size) & (ranked.lengths >= depth))
-
-
-def _members(groups: Block) -> Table:
-    return Table(groups.column_ids, {"items": tally(groups.matrix.indices, groups.matrix.width)})
 
 
 def _as_table(groups: Block) -> Table:

@@ -11,14 +11,15 @@ import numpy as np
 import pyarrow as pa
 
 from spark_rec.engine.blocks import Block, transpose
+from spark_rec.engine.counts import column_counts
 from spark_rec.engine.dataflow import Blocked, each, gather
 from spark_rec.engine.ids import find, keys_of, merge
 from spark_rec.engine.listed import as_lists
-from spark_rec.engine.routing import lookup, sum_by_id
+from spark_rec.engine.routing import lookup
 from spark_rec.engine.tables import Table
 from spark_rec.kernels.hashing import mix, uniform
 from spark_rec.kernels.overlap import cosine_sums
-from spark_rec.kernels.sparse import recode, tally
+from spark_rec.kernels.sparse import recode
 from spark_rec.recommend.lists import Lister, Lists
 from spark_rec.recommend.metrics import RANKING, Metric
 
@@ -53,17 +54,13 @@ def _lots(ids: pa.Array) -> np.ndarray:
 
 def variety(seen: Blocked[Block], lists: Blocked[Lists], metrics: list[Metric]) -> Blocked[Table]:
     """Novelty and diversity. Both follow from the histories alone, so they mean the same for every model."""
-    items = sum_by_id(each(_count_users, seen))
+    items = column_counts(seen, "users")
     if any(metric.name == "diversity" for metric in metrics):
         sample = each(_sample, seen, lookup(each(lambda block: block.column_ids, seen), items))
         items = each(_with_audiences, items, transpose(sample))
     users = gather(each(lambda block: np.count_nonzero(block.matrix.sizes), seen))
     listed = lookup(each(lambda part: part.ranked.candidates, lists), items)
     return each(_variety, lists, listed, users, metrics)
-
-
-def _count_users(block: Block) -> Table:
-    return Table(block.column_ids, {"users": tally(block.matrix.indices, block.matrix.width)})
 
 
 def _shares(items: Table) -> np.ndarray:

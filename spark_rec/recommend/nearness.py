@@ -12,8 +12,10 @@ from spark_rec.engine.ids import find
 from spark_rec.engine.join import Tile, block_join
 from spark_rec.engine.tables import Table
 from spark_rec.kernels.neighbors import nearest
-from spark_rec.kernels.similarity import PRODUCT, Formula, Operands
-from spark_rec.kernels.sparse import narrowed, recode, tally
+from spark_rec.kernels.pair_sums import Operands
+from spark_rec.kernels.scatter import by_frequency
+from spark_rec.kernels.similarity import PRODUCT, Formula
+from spark_rec.kernels.sparse import recode
 from spark_rec.recommend.ranked import Ranked
 
 PLAIN_PRODUCT = Formula(PRODUCT, 1, 0.0, 0.0, 0.0, 0.0, 0.0)
@@ -73,9 +75,7 @@ class Profiles:
             values = index.data - recode(index.indices, candidates["center"])
             if "center" in self.columns.columns:
                 values -= np.repeat(by_place("center", 0.0), index.sizes)
-        labels = np.argsort(-tally(index.indices, index.width), kind="stable").astype(np.int32)
-        numbers = np.argsort(labels).astype(np.uint32)
-        others = recode(index.indices, narrowed(numbers, index.width))
+        labels, slots = by_frequency(index)
         return Operands(
             matrix.indptr,
             recode(matrix.indices, places),
@@ -84,8 +84,7 @@ class Profiles:
             find(self.block.ids, candidates.ids.take(labels)),
             by_place("weight", 1.0),
             index.indptr,
-            others,
-            others[: len(others) // 2 * 2].view(np.float32),
+            recode(index.indices, slots),
             values,
             candidates["size"][labels],
             labels,
