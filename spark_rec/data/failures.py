@@ -15,6 +15,7 @@ LONGEST_FIELD = 1 << 20
 """In characters. Past it, a quote that never closes is likelier than a real value."""
 
 _OPEN, _CLOSE = "<bad-input>", "</bad-input>"
+_DAMAGED = "It is damaged, still being written, or unlike the other files. Replace it or move it away."
 _BAD_PATTERN = re.compile(
     r"INVALID_DATETIME_PATTERN|DATETIME_PATTERN_RECOGNITION|DATETIME_WEEK_BASED_PATTERN"
 )
@@ -29,6 +30,12 @@ def refuse(*parts: str | Column) -> Column:
         F.lit(part) if isinstance(part, str) else part.cast("string") for part in (_OPEN, *parts, _CLOSE)
     )
     return F.raise_error(F.concat_ws("", *texts))
+
+
+def unreadable(file: str, error: Exception) -> OSError:
+    """For a task to raise, so that `reading` names the file."""
+    cause = str(error).strip().partition("\n")[0]
+    return OSError(f"{_OPEN}Cannot read {file}: {cause}\n{_DAMAGED}{_CLOSE}")
 
 
 def wrong_encoding(where: str, encoding: str) -> str:
@@ -71,7 +78,5 @@ def reading(key: str = "input.path") -> Iterator[None]:
         if not _UNREADABLE.search(trace) or "OutOfMemoryError" in trace:
             raise
         file = re.search(r"(?:reading file|footer for file:?) (\S+?)\.?\s", trace)
-        raise DataError(
-            f"Cannot read {file[1] if file else 'a file'} of {key}: {root_cause(error)}\n"
-            "It is damaged, still being written, or unlike the other files. Replace it or move it away."
-        ) from None
+        name = file[1] if file else "a file"
+        raise DataError(f"Cannot read {name} of {key}: {root_cause(error)}\n{_DAMAGED}") from None

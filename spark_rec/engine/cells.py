@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-DDL = "key int, block int, slot long, sender long, part int, parts int, cell binary"
 SCHEMA = pa.schema(
     [
         ("key", pa.int32()),
@@ -27,7 +26,7 @@ SCHEMA = pa.schema(
 # Four cells with their headers fill the smallest region of the JVM's G1 collector. A cell of over half a
 # region would take whole regions for itself, and so up to twice the memory that Spark counts for it.
 CELL_BYTES = (1 << 18) - 256
-_BATCH_BYTES = 15 << 20
+_BATCH_CELLS = 15
 
 
 class Parcel(NamedTuple):
@@ -39,25 +38,35 @@ class Parcel(NamedTuple):
 
 
 def pack(parcels: Iterable[Parcel], blocks: int = 1) -> Iterator[pa.RecordBatch]:
-    rows: list[tuple[Any, ...]] = []
+    """A large value fills batches of its own with no further copy, and the small ones share one."""
+    small: list[pa.RecordBatch] = []
     size = 0
-    for block, slot, sender, value in parcels:
-        # Cells are copies, not memoryviews, which PyArrow never lets go of once it has converted them.
-        data = pickle.dumps(value, protocol=5)
-        starts = range(0, len(data), CELL_BYTES)
-        for part, start in enumerate(starts):
-            cell = data[start : start + CELL_BYTES]
-            rows.append((partition_keys(blocks)[block], block, slot, sender, part, len(starts), cell))
-            size += len(cell)
-            if size >= _BATCH_BYTES:
-                yield _batch(rows)
-                rows, size = [], 0
-    if rows:
-        yield _batch(rows)
+    for parcel in parcels:
+        for batch in _cells(parcel, partition_keys(blocks)[parcel.block]):
+            if len(batch) > 1:
+                yield batch
+            else:
+                small.append(batch)
+                size += batch.nbytes
+        if size >= _BATCH_CELLS * CELL_BYTES:
+            yield from _joined(small)
+            small, size = [], 0
+    yield from _joined(small)
 
 
-def _batch(rows: list[tuple[Any, ...]]) -> pa.RecordBatch:
-    return pa.record_batch([list(column) for column in zip(*rows, strict=True)], schema=SCHEMA)
+def _joined(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
+    return pa.Table.from_batches(batches, SCHEMA).combine_chunks().to_batches() if batches else []
+
+
+def _cells(parcel: Parcel, key: int) -> Iterator[pa.RecordBatch]:
+    data = pa.py_buffer(pickle.dumps(parcel.value, protocol=5))
+    bounds = np.append(np.arange(0, len(data), CELL_BYTES), len(data))
+    for first in range(0, len(bounds) - 1, _BATCH_CELLS):
+        some = bounds[first : first + _BATCH_CELLS + 1]
+        count, offsets = len(some) - 1, pa.py_buffer((some - some[0]).astype(np.int32))
+        labels = key, parcel.block, parcel.slot, parcel.sender, first + np.arange(count), len(bounds) - 1
+        cells = pa.Array.from_buffers(pa.binary(), count, [None, offsets, data[some[0] : some[-1]]])
+        yield pa.record_batch([*(np.full(count, label) for label in labels), cells], schema=SCHEMA)
 
 
 def unpack(batches: Iterable[pa.RecordBatch]) -> Iterator[Parcel]:

@@ -27,11 +27,11 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import NumericType, StringType
 
-from spark_rec.engine.cells import DDL
 from spark_rec.engine.dataflow import Blocked, Source, T
 from spark_rec.engine.journal import Call, Journal, traced
 from spark_rec.engine.plan import Node
 from spark_rec.engine.rounds import RoundsEngine
+from spark_rec.engine.stores import CELLS
 from spark_rec.jvm.checkpoints import reopened
 from spark_rec.jvm.files import STORAGE_ERRORS, Location
 from spark_rec.shipping import code_digest
@@ -152,11 +152,11 @@ class ResumingEngine(RoundsEngine):
 
     def _cells(self, journal: Journal, wanted: Collection[int]) -> DataFrame:
         frames = [
-            reopened(self.spark, file, DDL).where(F.col("slot").isin(slots))
+            reopened(self.spark, file, CELLS).where(F.col("slot").isin(slots))
             for file, store in journal.stores.items()
             if (slots := [slot for slot, _ in store if slot in wanted])
         ]
-        return reduce(DataFrame.union, frames)
+        return reduce(DataFrame.union, frames).repartition(self.blocks, "key")
 
 
 def _with_hashes(rows: DataFrame) -> DataFrame:

@@ -2,18 +2,21 @@
 
 import pickle
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from functools import partial, reduce
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import lru_cache, partial, reduce
 from typing import Any
 from weakref import WeakSet
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import IntegerType, LongType
 
-from spark_rec.engine.cells import DDL, SCHEMA, Parcel, pack, partition_keys, unpack
+from spark_rec.engine.cells import SCHEMA, Parcel, pack, partition_keys, unpack
 from spark_rec.engine.dataflow import Blocked, Engine, Source, T
 from spark_rec.engine.plan import INDEX, Node, Round, plan_rounds
-from spark_rec.engine.stores import NOTES, Store, engine_settings, read_chunks, rows_of
+from spark_rec.engine.stores import CELLS, NOTES, Store, engine_settings, read_chunks
+from spark_rec.jvm.checkpoints import as_placed
 from spark_rec.jvm.workers import settle_in
 
 # A checkpoint costs a query and a shuffle, and a longer chain costs more to plan and to repeat after a loss.
@@ -94,12 +97,12 @@ class RoundsEngine(Engine):
 
         return self._answer(none_left, "caught up")
 
-    def rows(self, value: Blocked[T], convert: Callable[[T], Iterable[pa.Table]], schema: Any) -> DataFrame:
-        """A value as an ordinary DataFrame, which stays readable until `close`."""
+    def export(self, value: Blocked[Any]) -> DataFrame:
+        """A value's cells, which stay readable until `close`."""
         self.checkpoint()
         node = value.content
         self._exported.append(node)
-        return rows_of(node.store.cells([node.slot]), convert, schema)
+        return node.store.cells([node.slot])
 
     def adopt(self, store: Store, nodes: Collection[Node]) -> None:
         """Record that `nodes` are in `store`."""
@@ -132,15 +135,15 @@ class RoundsEngine(Engine):
             self._store(partial(self._chain, wanted), wanted, fetch)
 
     def _store(self, cells: Callable[[], DataFrame], nodes: list[Node], fetch: list[int]) -> None:
+        """The `cells` must be in their blocks' partitions, where the last round of a chain leaves them."""
         with engine_settings(self.spark, self.blocks):
-            # Partitioned and sorted by key, a store joins later rounds with no shuffle or sort.
-            placed = cells().repartition(self.blocks, "key").sortWithinPartitions("key")
-            store = Store(placed, [INDEX, *fetch])
+            store = Store(cells(), [INDEX, *fetch], placed=True)
         self.adopt(store, nodes)
         store.checkpoint.drop_shuffles()
 
     def _chain(self, wanted: list[Node]) -> DataFrame:
         rounds, nodes = plan_rounds(wanted)
+        anchors = partial(_anchors(self.spark, self.blocks).toDF, *SCHEMA.names)
         stores = {node.slot: node.store for node in nodes if node.store is not None}
         moving = [self._scattered(node) for node in nodes if node.kind == "scatter"]
         for step in rounds:
@@ -150,29 +153,27 @@ class RoundsEngine(Engine):
             # A cogroup has two sides. The store with the most to give stays put, and the rest travels to it.
             by_size = sorted(reads, key=lambda store: sum(store.sizes[slot] for slot in reads[store]))
             frames = [store.cells(reads[store]) for store in by_size]
-            staying = frames.pop() if frames else self._anchors()
-            arriving = reduce(DataFrame.union, moving + frames or [self._anchors()])
+            staying = frames.pop() if frames else anchors()
+            arriving = reduce(DataFrame.union, moving + frames or [anchors()])
             both = staying.groupBy("key").cogroup(arriving.groupBy("key"))
-            moving = [both.applyInArrow(_task(step, self.blocks), DDL)]
+            moving = [both.applyInArrow(_task(step, self.blocks), CELLS)]
         return moving[0]
-
-    def _anchors(self) -> DataFrame:
-        """One cell for each block, in place of a side that has nothing to bring."""
-        keys = ", ".join(map(str, partition_keys(self.blocks)))
-        return self.spark.range(self.blocks, numPartitions=1).selectExpr(
-            f"get(array({keys}), int(id)) AS key",
-            "int(id) AS block",
-            f"{INDEX}L AS slot",
-            "id AS sender",
-            "0 AS part",
-            "1 AS parts",
-            f"X'{pickle.dumps(None).hex()}' AS cell",
-        )
 
     def _scattered(self, node: Node) -> DataFrame:
         chunks: Node = node.args[0].content
         split = partial(_split_chunks, node.function, node.slot, self.blocks)
-        return chunks.store.cells([chunks.slot]).mapInArrow(split, DDL)
+        return chunks.store.cells([chunks.slot]).mapInArrow(split, CELLS)
+
+
+@lru_cache(1)
+def _anchors(spark: SparkSession, blocks: int) -> DataFrame:
+    """One cell for each block, in place of a side that has nothing to bring."""
+    block, nothing = F.col("id").cast(IntegerType()), F.lit(pickle.dumps(None))
+    key, slot = F.get(F.lit(partition_keys(blocks)), block), F.lit(INDEX).cast(LongType())
+    cells = spark.range(blocks, numPartitions=blocks).select(
+        key, block, slot, "id", F.lit(0), F.lit(1), nothing
+    )
+    return as_placed(cells.toDF(*SCHEMA.names))
 
 
 def _task(step: Round, blocks: int) -> Callable[[pa.Table, pa.Table], pa.Table]:

@@ -1,15 +1,17 @@
 """Bringing each block the rows that it uses from the blocks where they live, and no others."""
 
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, each, exchange
 from spark_rec.engine.ids import by_home, find, merge
-from spark_rec.engine.tables import Table
+from spark_rec.engine.tables import Table, ids_of
 from spark_rec.kernels.lanes import aligned_rows
 from spark_rec.kernels.sparse import copy_rows
 
@@ -18,20 +20,20 @@ from spark_rec.kernels.sparse import copy_rows
 class Stops:
     """One block's share of a route."""
 
+    block: int
     takes: dict[int, np.ndarray]
     """For each block that asks, which of this block's rows it wants."""
     puts: dict[int, np.ndarray]
     """For each block that answers, where its rows go among those that this block wants."""
 
     def send(self, rows: np.ndarray) -> dict[int, "Picked"]:
-        return {block: Picked(rows, take) for block, take in self.takes.items()}
+        return {block: Picked(rows, take) for block, take in self.takes.items() if block != self.block}
 
-    def receive(self, inbox: dict[int, "Picked"]) -> np.ndarray:
-        sample = inbox[0].source
-        shape = sum(map(len, self.puts.values())), *sample.shape[1:]
-        factors = sample.ndim == 2 and sample.dtype == np.float32
-        rows = aligned_rows(*shape) if factors else np.empty(shape, sample.dtype)
-        for block, picked in inbox.items():
+    def receive(self, own: np.ndarray, inbox: dict[int, "Picked"]) -> np.ndarray:
+        shape = sum(map(len, self.puts.values())), *own.shape[1:]
+        factors = own.ndim == 2 and own.dtype == np.float32
+        rows = aligned_rows(*shape) if factors else np.empty(shape, own.dtype)
+        for block, picked in (inbox | {self.block: Picked(own, self.takes[self.block])}).items():
             copy_rows(_as_matrix(picked.source), picked.take, _as_matrix(rows), self.puts[block])
         return rows
 
@@ -65,9 +67,13 @@ def plan_route(wanted: Blocked[pa.Array], owned: Blocked[pa.Array]) -> Blocked[S
     """For fetching again and again. Every wanted id must be among the owned ids of its block."""
     puts = each(by_home, wanted, wanted.engine.blocks)
     asked = exchange(each(_ask, wanted, puts))
-    return each(
-        lambda asks, ids, put: Stops({b: find(ask, ids) for b, ask in asks.items()}, put), asked, owned, puts
-    )
+    takes = each(lambda asks, ids: {block: find(ask, ids) for block, ask in asks.items()}, asked, owned)
+    return each(Stops, wanted.engine.index(), takes, puts)
+
+
+def column_route(blocks: Blocked[Block], owners: Blocked[Table]) -> Blocked[Stops]:
+    """`plan_route` for the ids of each block's columns."""
+    return plan_route(each(attrgetter("column_ids"), blocks), ids_of(owners))
 
 
 def _ask(ids: pa.Array, places: dict[int, np.ndarray]) -> dict[int, pa.Array]:
@@ -76,7 +82,7 @@ def _ask(ids: pa.Array, places: dict[int, np.ndarray]) -> dict[int, pa.Array]:
 
 def fetch(route: Blocked[Stops], rows: Blocked[np.ndarray]) -> Blocked[np.ndarray]:
     """The rows of each block's wanted ids, in their order. Costs one round."""
-    return each(Stops.receive, route, exchange(each(Stops.send, route, rows)))
+    return each(Stops.receive, route, rows, exchange(each(Stops.send, route, rows)))
 
 
 def add_back(

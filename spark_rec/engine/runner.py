@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -15,6 +16,7 @@ from spark_rec.engine.rounds import RoundsEngine
 from spark_rec.engine.settings import EngineSettings
 from spark_rec.engine.single import run_single
 from spark_rec.engine.sizing import Layout, Size, choose_layout
+from spark_rec.engine.stores import rows_of, write_parts
 from spark_rec.errors import ConfigError
 from spark_rec.jvm.files import Location
 from spark_rec.jvm.machine import is_local, machine_memory
@@ -89,7 +91,14 @@ class Runner:
     ) -> DataFrame:
         """A value as an ordinary DataFrame, readable until `close`."""
         self._refuse_if_closed()
-        return self._engine.rows(value, convert, schema)
+        return rows_of(self._engine.export(value), convert, schema)
+
+    def write(
+        self, value: Blocked[T], convert: Callable[[T], Iterable[pa.Table]], schema: StructType, folder: Path
+    ) -> None:
+        """The same rows, of plain types, as Parquet files in a folder that every executor has mounted."""
+        self._refuse_if_closed()
+        write_parts(self._engine.export(value), convert, to_arrow_schema(schema), folder)
 
     def close(self) -> None:
         self._closed = True

@@ -16,12 +16,12 @@ import pyarrow as pa
 from pyspark.cloudpickle import CloudPickler
 from pyspark.sql import DataFrame
 
-from spark_rec.engine.cells import DDL, Parcel, pack, unpack
+from spark_rec.engine.cells import Parcel, pack, unpack
 from spark_rec.engine.dataflow import Blocked, Source, T
 from spark_rec.engine.plan import Node
 from spark_rec.engine.relay import Journal, Relay
 from spark_rec.engine.rounds import RoundsEngine
-from spark_rec.engine.stores import NOTES, Store, engine_settings
+from spark_rec.engine.stores import CELLS, NOTES, Store, engine_settings
 from spark_rec.engine.threads import ThreadEngine
 from spark_rec.errors import SparkRecError
 from spark_rec.progress import listening
@@ -39,7 +39,7 @@ def run_single(driver: RoundsEngine, threads: int, local: bool, program: Callabl
     with Relay(live=local) as relay, engine_settings(driver.spark):
         layout = [(node.slot, isinstance(value, Source)) for node, value in zip(nodes, inputs, strict=True)]
         task = _Task(call, layout, driver.new_slot(), driver.blocks, driver.task_memory, threads, relay.path)
-        store = Store(cells.coalesce(1).mapInArrow(task.run, DDL), [NOTES])
+        store = Store(cells.coalesce(1).mapInArrow(task.run, CELLS), [NOTES])
         [(answer, count, records)] = store.fetch([NOTES])[NOTES]
         relay.finish(records)
 

@@ -1,23 +1,29 @@
 """Checkpointed frames of cells, and how a table is read into one."""
 
 import pickle
+import uuid
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain, islice
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 from pyspark import TaskContext
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
 
-from spark_rec.engine.cells import CELL_BYTES, DDL, Parcel, pack, unpack
+from spark_rec.engine.cells import CELL_BYTES, SCHEMA, Parcel, pack, unpack
+from spark_rec.engine.parquet import ArrowScan, write_part
 from spark_rec.jvm import PANDAS_DOUBT
 from spark_rec.jvm.checkpoints import Checkpoint
 from spark_rec.jvm.conf import overriding
 from spark_rec.jvm.workers import own_workers
 
+CELLS = from_arrow_schema(SCHEMA)
 NOTES = -1
 """The slot of values that go straight to the driver."""
 
@@ -34,10 +40,13 @@ _ANY_ENCODING = {"spark.sql.legacy.javaCharsets": "true"}
 
 
 class Store:
-    """Computes a frame of cells once and keeps it. The same query fetches the slots asked for."""
+    """Computes a frame of cells once and keeps it. The same query fetches the slots asked for.
 
-    def __init__(self, cells: DataFrame, fetch: Collection[int]) -> None:
-        self.checkpoint = Checkpoint(cells)
+    Cells that are `placed` lie in the partition of their block, and join later rounds with no shuffle.
+    """
+
+    def __init__(self, cells: DataFrame, fetch: Collection[int], placed: bool = False) -> None:
+        self.checkpoint = Checkpoint(cells, placed)
         self.sizes: defaultdict[int, int] = defaultdict(int)
         self._parcels: dict[int, list[Any]] = {}
         try:
@@ -48,9 +57,7 @@ class Store:
 
     def cells(self, slots: Collection[int]) -> DataFrame:
         # The aliases give each use its own attributes, which Spark needs to cogroup a frame with itself.
-        listed = ", ".join(map(str, slots))
-        frame = self.checkpoint.frame.where(f"slot IN ({listed})")
-        return frame.selectExpr(*(f"{name} AS {name}" for name in _COLUMNS))
+        return self.checkpoint.frame.where(F.col("slot").isin(*slots)).toDF(*SCHEMA.names)
 
     def fetch(self, slots: Collection[int]) -> dict[int, list[Any]]:
         """The parts of each slot, by block and then by sender."""
@@ -73,9 +80,6 @@ class Store:
         return {slot: self._parcels[slot] for slot in slots}
 
 
-_COLUMNS = [column.split()[0] for column in DDL.split(", ")]
-
-
 @contextmanager
 def _python_tasks(spark: SparkSession) -> Iterator[None]:
     with own_workers(spark), warnings.catch_warnings():
@@ -90,6 +94,14 @@ def engine_settings(spark: SparkSession, blocks: int = 1) -> Iterator[None]:
         # Adaptive execution merges small, CPU-heavy partitions and forgets a checkpoint's partitioning.
         "spark.sql.adaptive.enabled": "false",
         "spark.sql.shuffle.partitions": str(blocks),
+        # The rows are few and large, so planning costs more than anything that it could save.
+        "spark.sql.codegen.wholeStage": "false",
+        "spark.sql.constraintPropagation.enabled": "false",
+        "spark.sql.exchange.reuse": "false",
+        "spark.sql.ui.explainMode": "simple",
+        # Spark would hash every cell in case a repeated task gives other rows, which ours never do.
+        "spark.sql.shuffle.orderIndependentChecksum.enabled": "false",
+        "spark.sql.shuffle.orderIndependentChecksum.enableFullRetryOnMismatch": "false",
     }
     with overriding(spark, settings | _ARROW), _python_tasks(spark):
         yield
@@ -99,11 +111,14 @@ def read_chunks(
     rows: DataFrame, slot: int, convert: Callable[[pa.Table], tuple[Any, Any]], narrow: bool
 ) -> Store:
     """Evaluate `rows` once. `convert` turns some of them into a chunk to keep and a note for the driver."""
+    if scan := ArrowScan.of(rows):
+        rows = rows.sparkSession.range(len(scan.tasks), numPartitions=len(scan.tasks))
 
     def read(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        context = TaskContext.get()
-        assert context is not None
-        for number, table in enumerate(_regroup(batches), context.partitionId() << 32):
+        task = _task().partitionId()
+        # A task that reads its own files is sent only a row that starts it.
+        batches = chain.from_iterable(scan.batches(task) for _ in batches) if scan else batches
+        for number, table in enumerate(_regroup(pa.table(batch) for batch in batches), task << 32):
             chunk, note = convert(table)
             yield from pack([Parcel(0, slot, number, chunk), Parcel(0, NOTES, number, note)])
 
@@ -112,18 +127,24 @@ def read_chunks(
         overriding(rows.sparkSession, _ARROW | _ANY_ENCODING | (_UNMEASURED if narrow else {})),
         _python_tasks(rows.sparkSession),
     ):
-        return Store(rows.mapInArrow(read, DDL), [NOTES])
+        return Store(rows.mapInArrow(read, CELLS), [NOTES])
 
 
-def _regroup(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-    held: list[pa.RecordBatch] = []
-    for batch in batches:
-        held.append(batch)
+def _task() -> TaskContext:
+    context = TaskContext.get()
+    assert context is not None
+    return context
+
+
+def _regroup(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    held: list[pa.Table] = []
+    for table in tables:
+        held.append(table)
         if sum(map(len, held)) >= _CHUNK_ROWS or sum(each.nbytes for each in held) >= _CHUNK_BYTES:
-            yield pa.Table.from_batches(held)
+            yield pa.concat_tables(held)
             held = []
     if held:
-        yield pa.Table.from_batches(held)
+        yield pa.concat_tables(held)
 
 
 def rows_of(cells: DataFrame, convert: Callable[[Any], Iterable[pa.Table]], schema: Any) -> DataFrame:
@@ -136,3 +157,22 @@ def rows_of(cells: DataFrame, convert: Callable[[Any], Iterable[pa.Table]], sche
 
     with _python_tasks(cells.sparkSession):
         return cells.mapInArrow(write, schema)
+
+
+def write_parts(
+    cells: DataFrame, convert: Callable[[Any], Iterable[pa.Table]], schema: pa.Schema, folder: Path
+) -> None:
+    """Stored parts as Parquet files: one for the first block, and one for each other that has rows."""
+    name = uuid.uuid4()
+
+    def write(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for parcel in unpack(batches):
+            tables = _regroup(table for table in convert(parcel.value) if len(table))
+            if (first := list(islice(tables, 1))) or parcel.block == 0:
+                file = folder / f"part-{parcel.block:05d}-{name}.snappy.parquet"
+                write_part(file, schema, chain(first, tables), _task().taskAttemptId())
+        return iter(())
+
+    with _python_tasks(cells.sparkSession):
+        query = cells.mapInArrow(write, CELLS)
+    query.collect()

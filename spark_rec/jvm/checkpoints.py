@@ -6,6 +6,7 @@ from typing import Any
 
 from pyspark import StorageLevel
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.types import StructType
 
 from spark_rec.jvm.files import Location
 from spark_rec.jvm.machine import is_local
@@ -15,11 +16,11 @@ class Checkpoint:
     """`frame` is computed by the first query that reads it, and is never planned or computed again.
 
     Where Spark has a checkpoint folder, the rows go there too and outlast the loss of an executor.
+    `placed` is as for `_detached`.
     """
 
-    def __init__(self, rows: DataFrame) -> None:
+    def __init__(self, rows: DataFrame, placed: bool = False) -> None:
         self._spark = spark = rows.sparkSession
-        jvm: Any = spark._jvm
         level = StorageLevel.MEMORY_AND_DISK_DESER
         durable = spark.sparkContext.getCheckpointDir() is not None
         marked = rows.checkpoint(eager=False) if durable else rows.localCheckpoint(eager=False)
@@ -28,14 +29,7 @@ class Checkpoint:
         self._parent = self._rdd.dependencies().head().rdd()
         if durable:
             self._rdd.persist(spark.sparkContext._getJavaStorageLevel(level))
-
-        # A checkpoint inherits the size estimate of its query, and every cogroup multiplies two of them.
-        # Over many iterations the estimates grow to millions of digits, so this copy of the plan has none.
-        fields = [plan.productElement(at) for at in range(plan.productArity())]
-        extras = plan.otherCopyArgs()
-        session, _, *rest = (extras.apply(at) for at in range(extras.size()))
-        bare = plan.copy(*fields, session, jvm.scala.Option.empty(), *rest)
-        self.frame = DataFrame(jvm.org.apache.spark.sql.classic.Dataset.ofRows(session, bare), spark)
+        self.frame = _detached(spark, plan, placed)
 
     @property
     def file(self) -> str | None:
@@ -54,12 +48,46 @@ class Checkpoint:
             Location(self._spark, file).delete()
 
 
-def reopened(spark: SparkSession, file: str, ddl: str) -> DataFrame:
+def as_placed(rows: DataFrame) -> DataFrame:
+    """The same rows, which the caller has `placed` as `_detached` describes."""
+    spark, frame = rows.sparkSession, rows._jdf
+    bare = spark._jsparkSession.internalCreateDataFrame(frame.queryExecution().toRdd(), frame.schema(), False)
+    return _detached(spark, bare.logicalPlan(), True)
+
+
+def _detached(spark: SparkSession, plan: Any, placed: bool) -> DataFrame:
+    """The frame of a `LogicalRDD`, with no size estimate.
+
+    A checkpoint's own frame inherits its query's estimate, and every cogroup multiplies two of them. Over many
+    iterations they grow to millions of digits.
+
+    `placed` vouches that each partition has one value of the first column, which Spark hashes to that
+    partition. Grouping by that column then takes no shuffle and no sort.
+    """
+
+    def java(name: str) -> Any:
+        return getattr(spark._jvm, f"org.apache.spark.sql.{name}")
+
+    # The fields and arguments that follow those named here differ between Spark's versions.
+    columns, rdd, layout, order, *fields = (plan.productElement(at) for at in range(plan.productArity()))
+    extras = plan.otherCopyArgs()
+    session, _, *rest = (extras.apply(at) for at in range(extras.size()))
+    if placed:
+        layout = java("catalyst.plans.physical.HashPartitioning")(columns.take(1), rdd.getNumPartitions())
+        up, none = getattr(java("catalyst.expressions.Ascending$"), "MODULE$"), columns.take(0)
+        first = java("catalyst.expressions.SortOrder")(columns.head(), up, up.defaultNullOrdering(), none)
+        order = none.prepended(first)
+    no_estimate = getattr(spark._jvm, "scala.Option").empty()
+    bare = plan.copy(columns, rdd, layout, order, *fields, session, no_estimate, *rest)
+    return DataFrame(java("classic.Dataset").ofRows(session, bare), spark)
+
+
+def reopened(spark: SparkSession, file: str, schema: StructType) -> DataFrame:
     """The rows in a checkpoint's `file`, which another application on the same Spark may have written."""
-    jvm: Any = spark._jvm
-    rows = spark.sparkContext._jsc.checkpointFile(file).rdd()
-    schema = jvm.org.apache.spark.sql.types.StructType.fromDDL(ddl)
-    return DataFrame(spark._jsparkSession.internalCreateDataFrame(rows, schema, False), spark)
+    session, rows = spark._jsparkSession, spark.sparkContext._jsc.checkpointFile(file).rdd()
+    return DataFrame(
+        session.internalCreateDataFrame(rows, session.parseDataType(schema.json()), False), spark
+    )
 
 
 @contextmanager

@@ -8,6 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import IllegalArgumentException
 from pyspark.sql import SparkSession
@@ -70,7 +72,7 @@ class Location:
         """The path for Python's own file functions. Only where `is_local`."""
         if not self.is_local:
             raise ValueError(f"{self} is not on the local file system")
-        return Path(re.sub(r"^file:(//[^/]*)?", "", self._text))
+        return local_path(self._text)
 
     @property
     def shown(self) -> str:
@@ -158,6 +160,11 @@ class Location:
 
     def parquet_rows(self) -> int:
         """The rows of the Parquet files in this folder, from their footers."""
+        if self.is_local:
+            try:
+                return sum(pq.read_metadata(part).num_rows for part in self.local_path.glob("*.parquet"))
+            except pa.ArrowInvalid as error:
+                raise OSError(error) from None
         reader = self._java("org.apache.parquet.hadoop.ParquetFileReader").open
         input_file = self._java("org.apache.parquet.hadoop.util.HadoopInputFile").fromStatus
         options = self._java("org.apache.parquet.HadoopReadOptions").builder(self._conf).build()
@@ -183,6 +190,10 @@ class Location:
     def _java(self, class_name: str) -> Any:
         # One round trip, where dotted access takes one for each package.
         return getattr(self._jvm, class_name)
+
+
+def local_path(qualified: str) -> Path:
+    return Path(re.sub(r"^file:(//[^/]*)?", "", qualified))
 
 
 def reason(error: Exception) -> str:

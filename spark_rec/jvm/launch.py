@@ -23,9 +23,7 @@ from spark_rec.jvm.machine import machine_memory
 
 # Only what the JVM needs at its start goes on its command line, where other users could read a secret.
 _AT_LAUNCH = re.compile(r"spark\.(master|driver\.|jars|files|archives|submit\.|kerberos\.)")
-_FLAGS = [
-    # Cells pass through and die young. A small nursery stays in memory that is already mapped.
-    "-Xmn256m",
+JVM_FLAGS = [
     "-XX:+IgnoreUnrecognizedVMOptions",
     "-XX:+UseTransparentHugePages",
     # The JIT compilers share the cores with the kernels, so they wait for code that is truly hot.
@@ -52,7 +50,8 @@ def own_jvm(options: Mapping[str, str]) -> Iterator[None]:
     identity = [(path, path.stat().st_mtime) for path in (java, home, home / "jars") if path.exists()]
     with ExitStack() as stack:
         noise = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))
-        flags = [*_FLAGS, *stack.enter_context(class_archive(identity, class_path))]
+        # Cells pass through and die young. A small nursery stays in memory that is already mapped.
+        flags = [*JVM_FLAGS, "-Xmn256m", *stack.enter_context(class_archive(identity, class_path))]
         environment = {
             **{name: os.environ.get(name, value) for name, value in ALLOCATOR.items()},
             "SPARK_HOME": str(home),

@@ -14,7 +14,7 @@ from pyspark import SparkConf, SparkContext
 from pyspark.sql import SparkSession
 
 from spark_rec.jvm.daemon import standby
-from spark_rec.jvm.launch import own_jvm
+from spark_rec.jvm.launch import JVM_FLAGS, own_jvm
 from spark_rec.jvm.machine import is_local_master
 from spark_rec.jvm.stopping import stoppable
 from spark_rec.jvm.submitted import is_submitted
@@ -31,6 +31,8 @@ _EVERYWHERE = {
     "spark.shuffle.compress": "false",
     "spark.shuffle.spill.compress": "false",
     "spark.buffer.size": str(1 << 20),
+    "spark.executor.extraJavaOptions": " ".join(JVM_FLAGS),
+    "spark.python.sql.dataFrameDebugging.enabled": "false",
 }
 _LOCAL = {
     # No port is open beyond loopback, and the web UI, which has no password, stays off.

@@ -12,7 +12,7 @@ from numba import njit
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first use, cached on disk, without the GIL so that threads can run blocks side by side."""
-    options = {"nogil": True, "error_model": "numpy"}
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     _prefer_executor_folder()
     with suppress(RuntimeError):  # Numba found no folder that it may write to.
         cached = njit(cache=True, **options)(function)
@@ -23,8 +23,10 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A piece of an inner loop, compiled into the kernels that call it."""
-    return njit(forceinline=True, error_model="numpy")(function)
+    """A piece of an inner loop, compiled into the kernels that call it. Python cannot call it."""
+    return njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(
+        function
+    )
 
 
 @cache

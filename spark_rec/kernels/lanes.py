@@ -92,7 +92,7 @@ def prefetch(typing: Any, array: Any, offset: Any) -> Any:
         function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
         builder.call(function, [address, _INDEX(0), _INDEX(3), _INDEX(1)])
 
-    return (types.void(array, types.intp), build) if _is_flat(array) else None
+    return types.void(array, types.intp), build
 
 
 @intrinsic

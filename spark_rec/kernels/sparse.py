@@ -69,7 +69,7 @@ class Csr:
         return moved if columns.min(initial=0) >= 0 else moved.where(moved.indices >= 0)
 
     def transposed(self) -> "Csr":
-        indptr, indices, values = _transpose(self.indptr, self.indices, _or_empty(self.values), self.width)
+        indptr, indices, values = _bucket(self.indices, self.entry_rows(), _or_empty(self.values), self.width)
         return Csr(indptr, indices, None if self.values is None else values, len(self))
 
     def _pick(self, indptr: np.ndarray, entries: np.ndarray) -> "Csr":
@@ -111,13 +111,26 @@ def compact(codes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     return np.flatnonzero(used), codes if used.all() else recode(codes, np.cumsum(used, dtype=np.int32) - 1)
 
 
-@kernel
 def recode(codes: np.ndarray, table: np.ndarray) -> np.ndarray:
     """`table[codes]`, without NumPy's 64-bit copy of the codes."""
-    out = np.empty(len(codes), table.dtype)
+    _recode(codes, table, out := np.empty(len(codes), table.dtype))
+    return out
+
+
+def _bucket(keys: np.ndarray, indices: np.ndarray, values: np.ndarray, count: int) -> tuple[np.ndarray, ...]:
+    """A counting sort of the entries by key, as a matrix's three arrays."""
+    # Shifted by one, so that filling bucket k through `starts[k + 1]` leaves an indptr behind.
+    starts = np.concatenate([[0, 0], np.cumsum(tally(keys, count))])[:-1]
+    # Only NumPy asks for huge pages, so large arrays are made outside the kernels.
+    moved = np.empty_like(indices), np.empty_like(values)
+    _fill_buckets(keys, indices, values, starts, *moved)
+    return starts, *moved
+
+
+@kernel
+def _recode(codes: np.ndarray, table: np.ndarray, out: np.ndarray) -> None:
     for at in range(len(codes)):
         out[at] = table[codes[at]]
-    return out
 
 
 @kernel
@@ -139,32 +152,17 @@ def copy_rows(source: np.ndarray, take: np.ndarray, target: np.ndarray, put: np.
 
 
 @kernel
-def _starts(keys: np.ndarray, count: int) -> np.ndarray:
-    """Shifted by one, so that filling bucket k through `starts[k + 1]` leaves an indptr behind."""
-    counts, starts = tally(keys, count), np.zeros(count + 1, np.int64)
-    for key in range(1, count):
-        starts[key + 1] = starts[key] + counts[key - 1]
-    return starts
-
-
-@kernel
-def _bucket(keys: np.ndarray, indices: np.ndarray, values: np.ndarray, count: int) -> tuple[np.ndarray, ...]:
-    indptr, new_indices, new_values = _starts(keys, count), np.empty_like(indices), np.empty_like(values)
+def _fill_buckets(
+    keys: np.ndarray,
+    indices: np.ndarray,
+    values: np.ndarray,
+    starts: np.ndarray,
+    new_indices: np.ndarray,
+    new_values: np.ndarray,
+) -> None:
     for at in range(len(keys)):
-        place = indptr[keys[at] + 1]
-        indptr[keys[at] + 1] = place + 1
+        place = starts[keys[at] + 1]
+        starts[keys[at] + 1] = place + 1
         new_indices[place] = indices[at]
         if len(values):
             new_values[place] = values[at]
-    return indptr, new_indices, new_values
-
-
-@kernel
-def _transpose(
-    indptr: np.ndarray, indices: np.ndarray, values: np.ndarray, width: int
-) -> tuple[np.ndarray, ...]:
-    rows = np.empty_like(indices)
-    for row in range(len(indptr) - 1):
-        for at in range(indptr[row], indptr[row + 1]):
-            rows[at] = row
-    return _bucket(indices, rows, values, width)

@@ -132,7 +132,7 @@ def check_suits(model: Model, feedback: Feedback) -> None:
             f"{model.name} learns from ratings, but the input holds {feedback.kind}. Use a ranking model "
             "such as ials or popular (`spark-rec models` lists them), or set input.feedback=ratings."
         )
-    if feedback.half_life and model.learns == "ratings" and "target" not in type(model).model_fields:
+    if feedback.half_life and model.learns == "ratings" and not model.chooses_target:
         raise ConfigError(
             f"input.half_life weakens old likes, and {model.name} learns from ratings, which all count. "
             "Use input.since, or a ranking model such as ials."

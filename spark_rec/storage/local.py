@@ -4,9 +4,6 @@ import os
 import shutil
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from spark_rec.jvm.files import Location
 
 
@@ -32,9 +29,3 @@ class LocalLocation(Location):
             shutil.rmtree(self.local_path)
         else:
             self.local_path.rmdir()
-
-    def parquet_rows(self) -> int:
-        try:
-            return sum(pq.read_metadata(part).num_rows for part in self.local_path.glob("*.parquet"))
-        except pa.ArrowInvalid as error:
-            raise OSError(error) from None

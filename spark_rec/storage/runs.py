@@ -34,8 +34,8 @@ class Run:
 
     with Run(spark, OutputSettings(path="out"), inputs=["ratings.csv"], names=["recommendations"]) as run:
         if not run.record:
-            rows = write_table(lists, run.location("recommendations"))
-            run.publish({"rows": rows})
+            write_outputs(runner, [(lists, run.location("recommendations"))])
+            run.publish({"recommendations": lists.summary})
     """
 
     def __init__(

@@ -115,7 +115,7 @@ def test_a_stored_value_is_not_shuffled_again(spark):
         doubled = each(lambda part: 2 * part, sums)
         with engine_settings(spark, 3):
             plan = sums.engine._chain([doubled.content])._jdf.queryExecution().executedPlan().toString()
-    assert plan.count("Exchange") == plan.count("Sort") == 1
+    assert plan.count("Exchange") == plan.count("Sort") == 0
 
 
 def test_many_checkpoints_keep_neither_old_frames_nor_growing_estimates(spark):

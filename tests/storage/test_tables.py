@@ -1,41 +1,67 @@
-from concurrent.futures import ThreadPoolExecutor
+import datetime
 
 import duckdb
 import pandas as pd
+import pyarrow as pa
 import pytest
+from pyspark.sql.pandas.types import from_arrow_schema
 
+from spark_rec.engine.dataflow import each
+from spark_rec.engine.runner import Runner
+from spark_rec.engine.settings import EngineSettings
+from spark_rec.engine.sizing import Size
 from spark_rec.errors import GateError
 from spark_rec.jvm.files import Location
+from spark_rec.recommend.output import Output
 from spark_rec.storage.names import resolve
 from spark_rec.storage.runs import Run
 from spark_rec.storage.settings import OutputSettings
-from spark_rec.storage.tables import write_table
+from spark_rec.storage.tables import write_outputs
+
+PLAIN = pa.table({"id": [0, 1, 2], "name": ["é", None, ""], "factors": [[0.5, 1.5], [], [2.0]]})
+DATED = PLAIN.append_column("day", pa.array([datetime.date(2024, 2, 29)] * 3))
 
 
-def test_full_and_empty_tables_are_read_as_they_are(spark, tmp_path):
-    frames = {"full": spark.range(5, numPartitions=2), "empty": spark.range(5).where("false")}
-    with Run(spark, OutputSettings(path=str(tmp_path)), [], frames) as run, ThreadPoolExecutor() as pool:
-        assert list(pool.map(write_table, frames.values(), map(run.location, frames), [5, None])) == [5, 0]
+@pytest.fixture(scope="module")
+def runner(spark):
+    with Runner(spark, EngineSettings(mode="rounds", blocks=4)) as runner:
+        runner.lay_out(Size(1, 1, 1), 1)
+        yield runner
+
+
+def output_of(runner, table, rows=None):
+    """A row in each block, for as long as they last."""
+    parts = runner.run(lambda engine: each(lambda block: table.slice(block, 1), engine.index()))
+    return Output(parts, lambda part: [part], from_arrow_schema(table.schema), {"rows": rows or len(table)})
+
+
+@pytest.mark.parametrize("table", [PLAIN, DATED], ids=["by Arrow", "by Spark"])
+def test_full_and_empty_tables_are_read_as_they_are(spark, runner, tmp_path, table):
+    tables = {"full": table, "empty": table[:0]}
+    with Run(spark, OutputSettings(path=str(tmp_path)), [], tables) as run:
+        write_outputs(runner, [(output_of(runner, tables[name]), run.location(name)) for name in tables])
         run.publish({})
-    for name, ids in {"full": [0, 1, 2, 3, 4], "empty": []}.items():
-        path = str(tmp_path / name)
-        assert sorted(row.id for row in spark.read.parquet(path).collect()) == ids
+    for name, expected in tables.items():
+        path, ids = str(tmp_path / name), expected["id"].to_pylist()
+        frame = spark.read.parquet(path)
+        assert frame.schema == from_arrow_schema(table.schema)
+        assert [row.asDict() for row in sorted(frame.collect())] == expected.to_pylist()
         assert sorted(pd.read_parquet(path)["id"]) == ids
         assert sorted(duckdb.read_parquet(f"{path}/*.parquet").df()["id"]) == ids
+        assert (tmp_path / name / "_SUCCESS").exists()
 
 
-def test_odd_characters_in_the_output_path(spark, store):
+def test_odd_characters_in_the_output_path(spark, runner, store):
     output = f"{store.uri}/a b%20[1]*#{{é}}?"
     with Run(spark, OutputSettings(path=output), [], ["table"]) as run:
-        assert write_table(spark.range(3), run.location("table"), 3) == 3
+        write_outputs(runner, [(output_of(runner, PLAIN), run.location("table"))])
         run.publish({})
     assert [path.name for path in store.disk.iterdir()] == ["a b%20[1]*#{é}?"]
-    assert spark.read.parquet(resolve(spark, f"{output}/table").for_reader).count() == 3
+    assert runner.read_table(spark.read.parquet(resolve(spark, f"{output}/table").for_reader))[1] == 3
 
 
-def test_a_wrong_count_is_a_gate_and_part_names_never_repeat(spark, tmp_path):
-    frame = spark.range(3, numPartitions=1)
-    write_table(frame, Location(spark, tmp_path / "a"), 3)
+def test_a_wrong_count_is_a_gate_and_part_names_never_repeat(spark, runner, tmp_path):
+    write_outputs(runner, [(output_of(runner, PLAIN), Location(spark, tmp_path / "a"))])
     with pytest.raises(GateError, match="3 rows instead of 4"):
-        write_table(frame, Location(spark, tmp_path / "b"), 4)
-    assert len({part.name for part in tmp_path.glob("*/part-*")}) == 2
+        write_outputs(runner, [(output_of(runner, PLAIN, 4), Location(spark, tmp_path / "b"))])
+    assert len({part.name for part in tmp_path.glob("*/*part-*")}) == 6

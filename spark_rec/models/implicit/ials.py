@@ -49,8 +49,8 @@ class IALS(Iterative):
     """How the penalty grows with a row's number of likes: 0 is not at all."""
     alpha: Annotated[float | None, Around(10)] = Field(None, ge=0)
     """How much more an average like counts than a cell with no like. Default: higher for sparser data."""
-    cg_steps: int = Field(3, ge=1)
-    """Conjugate gradient steps for each row in each sweep."""
+    cg_steps: int = Field(2, ge=1)
+    """Preconditioned conjugate gradient steps for each row in each sweep."""
 
     @property
     def width(self) -> int:

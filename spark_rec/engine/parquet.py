@@ -1,0 +1,118 @@
+"""Parquet on a mounted file system, read and written by the tasks with Arrow.
+
+Spark would turn each value into a row and back, at several times the cost. It keeps every other storage, and
+the types whose meaning depends on its settings, such as times and decimals.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyspark.errors import PySparkTypeError
+from pyspark.sql import DataFrame
+from pyspark.sql import types as T
+from pyspark.sql.pandas.types import from_arrow_type, to_arrow_schema
+
+from spark_rec.data.failures import unreadable
+from spark_rec.jvm.files import local_path
+from spark_rec.jvm.scans import parquet_scan
+
+_PLAIN = (T.IntegralType, T.FloatType, T.DoubleType, T.BooleanType, T.BinaryType)
+_BYTES_PER_TASK, _BYTES_PER_BATCH, _ROWS_PER_BATCH = 256 << 20, 16 << 20, 1 << 17
+
+
+def is_plain(kind: T.DataType) -> bool:
+    """Whether Arrow and Spark store this type alike."""
+    if isinstance(kind, T.StructType):
+        return all(not isinstance(each.dataType, T.StructType) and is_plain(each.dataType) for each in kind)
+    if isinstance(kind, T.ArrayType):
+        return not isinstance(kind.elementType, T.StructType) and is_plain(kind.elementType)
+    return isinstance(kind, _PLAIN) or kind == T.StringType()
+
+
+class _RowGroup(NamedTuple):
+    file: Path
+    number: int
+    rows: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class ArrowScan:
+    """A DataFrame's rows, straight from its files."""
+
+    tasks: list[list[_RowGroup]]
+    names: list[str]
+    schema: pa.Schema
+
+    @classmethod
+    def of(cls, frame: DataFrame) -> Self | None:
+        """None where only Spark can read the frame, or can say what is wrong with its files."""
+        scan = parquet_scan(frame) if is_plain(frame.schema) else None
+        if not scan or not all(file.startswith("file:") for file in scan.files):
+            return None
+        found = [_row_groups(local_path(file), scan.sources) for file in scan.files]
+        groups = [group for some in found for group in some or ()]
+        if None in found or not groups:
+            return None
+        ends = np.cumsum([group.bytes for group in groups])
+        count = max(frame.sparkSession.sparkContext.defaultParallelism, math.ceil(ends[-1] / _BYTES_PER_TASK))
+        tasks: dict[int, list[_RowGroup]] = {}
+        for group, end in zip(groups, ends, strict=True):
+            tasks.setdefault(int((end - group.bytes / 2) / ends[-1] * count), []).append(group)
+        names = [source.name for source in scan.sources]
+        return cls(list(tasks.values()), names, to_arrow_schema(frame.schema))
+
+    def batches(self, task: int) -> Iterator[pa.RecordBatch]:
+        distinct = list(dict.fromkeys(self.names))
+        for group in self.tasks[task]:
+            rows = min(_ROWS_PER_BATCH, math.ceil(group.rows * _BYTES_PER_BATCH / group.bytes))
+            try:
+                with pa.OSFile(str(group.file)) as stream:
+                    file = pq.ParquetFile(stream, buffer_size=1 << 20, page_checksum_verification=True)
+                    for batch in file.iter_batches(rows, [group.number], distinct, use_threads=False):
+                        columns = zip(self.names, self.schema.types, strict=True)
+                        arrays = [batch[name].cast(kind, safe=False) for name, kind in columns]
+                        yield pa.record_batch(arrays, schema=self.schema)
+            except (OSError, pa.ArrowInvalid) as error:
+                raise unreadable(str(group.file), error) from None
+
+
+def _row_groups(file: Path, columns: list[T.StructField]) -> list[_RowGroup] | None:
+    """None unless the file has these very columns."""
+    with suppress(OSError, KeyError, pa.ArrowException, PySparkTypeError), pa.OSFile(str(file)) as stream:
+        footer = pq.read_metadata(stream)
+        schema = footer.schema.to_arrow_schema()
+        stored = [from_arrow_type(schema.field(each.name).type).simpleString() for each in columns]
+        if stored == [each.dataType.simpleString() for each in columns]:
+            groups = map(footer.row_group, range(footer.num_row_groups))
+            return [
+                _RowGroup(file, number, group.num_rows, max(group.total_byte_size, 1))
+                for number, group in enumerate(groups)
+                if group.num_rows
+            ]
+    return None
+
+
+def write_part(file: Path, schema: pa.Schema, tables: Iterable[pa.Table], attempt: int) -> None:
+    """Each table is a row group. The file appears whole, and a repeated task replaces it with its equal."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    draft = file.with_name(f".{file.name}.{attempt}")
+    # Nearly every float is distinct, so a dictionary of them is wasted work.
+    coded = [each.name for each in schema if not pa.types.is_floating(each.type)]
+    try:
+        with (
+            pa.OSFile(str(draft), "w") as stream,
+            pq.ParquetWriter(stream, schema, use_dictionary=coded, write_page_checksum=True) as writer,
+        ):
+            for table in tables:
+                writer.write_table(table.rename_columns(schema.names).cast(schema))
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
