@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spark_rec.kernels.compile import kernel
-from spark_rec.kernels.lanes import LANES, add, fma, load, splat, store, total
+from spark_rec.kernels.lanes import LANES, add, fma, load, prefetch, splat, store, total
 from spark_rec.kernels.moments import CHUNK, Design, add_chunk, chunk_space, slice_bounds
 from spark_rec.kernels.scattered import fetch_vector
 from spark_rec.kernels.sparse import Csr
@@ -35,6 +35,18 @@ def meeting_slices(groups: Csr, meetings: Meetings, tables: Sequence[np.ndarray]
         yield moments
 
 
+def joined(moments: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The unpadded `moments` of groups that lack a party, once one of `rows` takes that place in each group.
+
+    Its factors add to the regressors and its score leaves the targets, and both are linear maps.
+    """
+    size = rows.shape[1]
+    maps = np.tile(np.eye(size + 1), (len(rows), 1, 1))
+    maps[:, : size - 1, size - 1], maps[:, size, :size] = rows[:, :-1], -rows
+    whole = np.tril(moments) + np.tril(moments, -1).transpose(0, 2, 1)
+    return maps @ whole @ maps.transpose(0, 2, 1)
+
+
 @kernel
 def _add_meetings(
     indptr: np.ndarray,
@@ -47,12 +59,11 @@ def _add_meetings(
     moments: np.ndarray,
 ) -> None:
     (first_rows, second_rows, third_rows), (first_bias, second_bias, third_bias) = vectors, biases
-    width = first_rows.shape[1]
+    width, party_bytes = first_rows.shape[1], parties.view(np.float32)
     chunk, met, targets = chunk_space(width), np.zeros((CHUNK, 3), np.uint32), np.zeros(CHUNK, np.float32)
     for row in range(len(moments)):
         for start in range(indptr[row], indptr[row + 1], CHUNK):
             count = min(CHUNK, indptr[row + 1] - start)
-            # In a loop this short, many of the scattered ratings are on their way from memory at once.
             for j in range(count):
                 entry = np.uint32(order[np.uint64(start + j)])
                 met[j, 0], met[j, 1], met[j, 2] = parties[entry, 0], parties[entry, 1], parties[entry, 2]
@@ -62,6 +73,9 @@ def _add_meetings(
                 fetch_vector(second_rows, met[j, 1] * width, width)
                 targets[j] -= first_bias[met[j, 0]] + second_bias[met[j, 1]] + third_bias[met[j, 2]]
             for j in range(count):
+                ahead = order[np.uint64(min(start + count + j, len(order) - 1))]
+                prefetch(values, ahead)
+                prefetch(party_bytes, 3 * ahead)
                 x, y, z, dots = met[j, 0] * width, met[j, 1] * width, met[j, 2] * width, splat(0)
                 for f in range(0, size - 1, LANES):
                     a, b, c = load(first_rows, x + f), load(second_rows, y + f), load(third_rows, z + f)

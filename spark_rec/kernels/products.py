@@ -43,9 +43,9 @@ def row_products(rows: Csr, design: Design, own: np.ndarray) -> Products:
 def moment_products(moments: np.ndarray, own: np.ndarray) -> Products:
     """The same from the rows' moments, which can be summed where `own` is not at hand."""
     size = own.shape[1]
-    lower = np.tril(moments[:, :size, :size])
-    wanted = moments[:, size, :size]
-    fitted = np.einsum("rij,rj->ri", lower + np.tril(lower, -1).transpose(0, 2, 1), own)
+    lower, wanted = moments[:, :size, :size] * np.tri(size, dtype=np.float32), moments[:, size, :size]
+    fitted = np.einsum("rij,rj->ri", lower, own) + np.einsum("rji,rj->ri", lower, own)
+    fitted -= np.einsum("rii->ri", lower) * own
     errors = moments[:, size, size] + np.einsum("ri,ri->r", own, fitted - 2 * wanted, dtype=float)
     return Products(wanted, fitted, errors)
 

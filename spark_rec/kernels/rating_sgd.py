@@ -15,6 +15,7 @@ from spark_rec.kernels.scattered import fetch_vector
 TAIL = LANES
 BIAS, PENALTY, BIAS_PENALTY = -TAIL, 1 - TAIL, 2 - TAIL
 _AHEAD = 6  # entries between a prefetch and its use
+_FIRST = 48  # entries of the next user that are fetched early
 
 
 class Rates(NamedTuple):
@@ -49,7 +50,14 @@ def train_ratings(
     user_rate, item_rate = np.float32(rates.users), np.float32(rates.items)
     user_bias_rate, item_bias_rate = np.float32(rates.user_bias), np.float32(rates.item_bias)
     flat, pull, squares = items.reshape(-1), np.zeros(rank, np.float32), 0.0
-    for user in order:
+    columns = indices.view(np.float32)
+    for turn, user in enumerate(order):
+        # A visit is short where the blocks are many, and would mostly wait for its own start.
+        later = order[min(turn + 1, len(order) - 1)]
+        fetch_vector(users, later * width, width)
+        fetch_vector(anchors, later * rank, rank if len(anchors) else 0)
+        fetch_vector(values, indptr[later], _FIRST)
+        fetch_vector(columns, indptr[later], _FIRST)
         here, bias = user * width, users[user, rank]
         keep = max(one - user_rate * users[user, rank + 1], zero)
         keep_bias = max(one - user_bias_rate * users[user, rank + 2], zero)

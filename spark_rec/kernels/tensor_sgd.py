@@ -15,7 +15,7 @@ from spark_rec.kernels.rating_sgd import TAIL
 from spark_rec.kernels.scattered import fetch_vector
 from spark_rec.kernels.sparse import Csr
 
-_BATCH = 8
+_BATCH = 8  # ratings
 _AHEAD = 4  # entries between a prefetch and its use
 
 

@@ -16,7 +16,7 @@ from spark_rec.kernels.machine_sgd import (
     Records,
     train_machine,
 )
-from spark_rec.kernels.meetings import Meetings, meeting_slices
+from spark_rec.kernels.meetings import Meetings, joined, meeting_slices
 from tests.samples import csr
 
 RANK = 3
@@ -38,6 +38,21 @@ def test_moments_give_the_squared_error_of_any_row_that_joins(rank):
     lower, x = np.tril(moments[:, : rank + 2, : rank + 2]), np.append(joining, -1)
     found = np.einsum("i,rij,j", x, lower + np.tril(lower, -1).transpose(0, 2, 1), x)
     assert_allclose(found, groups @ (values - scores) ** 2, rtol=1e-4)
+
+
+def test_a_party_may_join_a_group_after_its_moments_are_summed():
+    rng = np.random.default_rng(0)
+    tables = [rng.normal(0, 0.4, (count, RANK + 1)).astype(np.float32) for count in (5, 7, 3)]
+    parties = np.column_stack([rng.integers(len(table), size=50) for table in tables]).astype(np.int32)
+    meetings = Meetings(parties, rng.normal(size=50).astype(np.float32))
+
+    def moments(third):
+        [whole] = meeting_slices(csr(parties[:, 2] == np.arange(3)[:, None]), meetings, [*tables[:2], third])
+        return whole[:, : RANK + 2, : RANK + 2]
+
+    assert_allclose(
+        np.tril(joined(moments(0 * tables[2]), tables[2])), np.tril(moments(tables[2])), atol=1e-4
+    )
 
 
 @pytest.mark.parametrize("pairwise", [False, True], ids=["ratings", "likes"])

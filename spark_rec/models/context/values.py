@@ -16,11 +16,10 @@ from spark_rec.engine.contexts import context_features
 from spark_rec.engine.dataflow import Blocked, all_sum, each
 from spark_rec.engine.features import field_name, fields_of
 from spark_rec.engine.ids import find
-from spark_rec.engine.routing import Stops, add_back, fetch, sum_by_id
+from spark_rec.engine.routing import Stops, add_back, column_route, fetch, sum_by_id
 from spark_rec.engine.tables import Table
 from spark_rec.kernels.products import times
 from spark_rec.kernels.sparse import tally
-from spark_rec.models.factorization.svdpp import column_route
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from spark_rec.engine.ids import keys_of
 from spark_rec.engine.tables import Table
 from spark_rec.kernels.gaussian import normal_rows
 from spark_rec.kernels.normal_equations import gram
-from spark_rec.models.factorization.problems import Problem
+from spark_rec.models.factorization.problems import Problem, by_column
 
 _MEAN_WEIGHT = 2.0  # how many rows the prior on m is worth
 _USUAL_SIZE = 10  # ratings, where the line for m has its intercept
@@ -60,7 +60,7 @@ class Sweep:
         precision, line = draw_prior(moments, self.rng(side))
         if not self.number:
             precision, line = (
-                np.diag(np.repeat(first_ridges(len(precision)), [len(precision) - 1, 1])),
+                np.diag(by_column(first_ridges(len(precision)), len(precision))),
                 0 * line,
             )
         centers = described + _traits(table) @ line.astype(np.float32)

@@ -14,7 +14,7 @@ from spark_rec.kernels.sparse import Csr
 
 def by_column(pairs: np.ndarray, size: int) -> np.ndarray:
     """From a number for the factors and one for the bias, a number for each of a row's `size` columns."""
-    return np.repeat(pairs, [size - 1, 1], axis=1)
+    return np.repeat(pairs, [size - 1, 1], axis=-1)
 
 
 def by_part(rows: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 Without contexts these are the engine's own. With them, all three parties to a rating meet in its user's
 block, where its moments are summed for whichever party is to move. Sums for items and for context values
 then travel to their homes. A rating has at most one value of a column, so a whole column moves at once.
+Where a block has few distinct contexts, their moments are summed once and serve every column.
 """
 
 import math
@@ -22,7 +23,8 @@ from spark_rec.engine.routing import Stops, add_back, fetch, plan_route
 from spark_rec.engine.tables import ids_of
 from spark_rec.kernels.hashing import mix
 from spark_rec.kernels.lanes import LANES
-from spark_rec.kernels.meetings import Meetings, meeting_slices
+from spark_rec.kernels.meetings import Meetings, joined, meeting_slices
+from spark_rec.kernels.products import times
 from spark_rec.kernels.sparse import Csr
 from spark_rec.models.factorization.problems import Posed, Problem, drawn
 from spark_rec.models.machines.inputs import Inputs, Records, Rows
@@ -67,7 +69,7 @@ class _Tile(NamedTuple):
     """Rows that move together: those of one field, or as many of them as a task has room for moments."""
 
     groups: Blocked[Csr]
-    """The ratings of each such row that a block has."""
+    """The ratings of each such row that a block has, or for values, the contexts if those are pooled."""
     route: Blocked[Stops]
     at: Blocked[np.ndarray]
     """Where the rows stand at home."""
@@ -81,14 +83,17 @@ class Situated:
     """Of the items."""
     item_tiles: list[_Tile]
     value_tiles: list[_Tile]
+    by_context: Blocked[Csr | None]
+    """The ratings of each context, in a block that pools them."""
 
     @classmethod
     def of(cls, inputs: Inputs) -> "Situated":
         data, records, values = inputs.data, inputs.records, inputs.records.values
         room = max(data.engine.rows_that_fit((inputs.rank + 2 + LANES) ** 2), _FEWEST_ROWS)
         rated, items = each(lambda block: block.column_ids, records.blocks), ids_of(data.items)
-        by_item = each(_by_item, records.blocks)
-        by_value = each(lambda matrix, rows: matrix.take(rows).transposed(), values.matrix, records.contexts)
+        by_item = each(lambda block: _grouped(block.matrix.indices, block.matrix.width), records.blocks)
+        by_context = each(_by_context, values.matrix, records.contexts, inputs.rank)
+        by_value = each(_by_value, values.matrix, records.contexts, by_context)
         item_tiles = _tiles(by_item, rated, items, None, math.ceil(data.shape.items / room))
         value_tiles = [
             tile
@@ -100,7 +105,7 @@ class Situated:
         del by_item, by_value
         meetings, route = each(meetings_of, records.blocks, records.contexts), plan_route(rated, items)
         data.engine.checkpoint()
-        return cls(records, meetings, route, item_tiles, value_tiles)
+        return cls(records, meetings, route, item_tiles, value_tiles, by_context)
 
     def users(self, problem: Blocked[Any], rows: Rows) -> tuple[Blocked[np.ndarray], Blocked[float]]:
         items, contexts = fetch(self.route, rows.items), self.records.values.describe(rows.context_values)
@@ -112,27 +117,27 @@ class Situated:
         absent = each(lambda block, own: _absent(block.matrix.width, own), self.records.blocks, rows.items)
         both = each(lambda own: np.hstack([own, own]), rows.items)
         for tile in self.item_tiles:
-            both = each(_put, both, tile.at, self._solve(tile, problem, rows.users, absent, contexts))
+            parts = each(_moments, tile.groups, self.meetings, rows.users, absent, contexts)
+            both = each(_put, both, tile.at, _solved(tile, problem, parts))
+            del parts
             if tile is not self.item_tiles[-1]:
                 both.engine.checkpoint()
         return both
 
     def context_values(self, problem: Blocked[Problem], rows: Rows) -> Blocked[np.ndarray]:
         items, values = fetch(self.route, rows.items), rows.context_values
+        pooled = each(_pooled, self.by_context, self.meetings, rows.users, items)
         for tile in self.value_tiles:
             rest = self.records.values.describe(each(_put, values, tile.at, 0))
-            values = each(
-                _put, values, tile.at, each(drawn, self._solve(tile, problem, rows.users, items, rest))
-            )
+            parts = each(_value_moments, tile.groups, pooled, self.meetings, rows.users, items, rest)
+            values = each(_put, values, tile.at, each(drawn, _solved(tile, problem, parts)))
         return values
 
-    def _solve(
-        self, tile: _Tile, problem: Blocked[Problem], *parties: Blocked[np.ndarray]
-    ) -> Blocked[np.ndarray]:
-        parts = each(_moments, tile.groups, self.meetings, *parties)
-        nothing = each(lambda at, part: np.zeros((len(at), *part.shape[1:]), np.float32), tile.at, parts)
-        sums = add_back(tile.route, nothing, parts)
-        return each(lambda posed, at, moments: posed[at].solve([moments]).factors, problem, tile.at, sums)
+
+def _solved(tile: _Tile, problem: Blocked[Problem], parts: Blocked[np.ndarray]) -> Blocked[np.ndarray]:
+    nothing = each(lambda at, part: np.zeros((len(at), *part.shape[1:]), np.float32), tile.at, parts)
+    sums = add_back(tile.route, nothing, parts)
+    return each(lambda posed, at, moments: posed[at].solve([moments]).factors, problem, tile.at, sums)
 
 
 def meetings_of(block: Block, contexts: np.ndarray) -> Meetings:
@@ -153,9 +158,18 @@ def _absent(count: int, like: np.ndarray) -> np.ndarray:
     return np.zeros((count, like.shape[1]), np.float32)
 
 
-def _by_item(block: Block) -> Csr:
-    indices = block.matrix.indices
-    return Csr(np.arange(len(indices) + 1), indices, None, block.matrix.width).transposed()
+def _grouped(codes: np.ndarray, count: int) -> Csr:
+    """The ratings that have each code."""
+    return Csr(np.arange(len(codes) + 1), codes, None, count).transposed()
+
+
+def _by_context(values: Csr, contexts: np.ndarray, rank: int) -> Csr | None:
+    """Pooling pays where the contexts' moments are fewer numbers than the ratings."""
+    return _grouped(contexts, len(values)) if len(values) * (rank + 2) ** 2 < len(contexts) else None
+
+
+def _by_value(values: Csr, contexts: np.ndarray, by_context: Csr | None) -> Csr:
+    return (values.take(contexts) if by_context is None else values).transposed()
 
 
 def _tiles(
@@ -180,6 +194,24 @@ def _moments(groups: Csr, meetings: Meetings, *parties: np.ndarray) -> np.ndarra
     """Without their padding, for travel."""
     size = parties[0].shape[1] + 1
     return np.concatenate([part[:, :size, :size] for part in meeting_slices(groups, meetings, parties)])
+
+
+def _pooled(
+    by_context: Csr | None, meetings: Meetings, users: np.ndarray, items: np.ndarray
+) -> np.ndarray | None:
+    if by_context is None:
+        return None
+    return _moments(by_context, meetings, users, items, _absent(len(by_context), users))
+
+
+def _value_moments(
+    groups: Csr, pooled: np.ndarray | None, meetings: Meetings, *parties: np.ndarray
+) -> np.ndarray:
+    """The last of the `parties` is what the other columns add to each context."""
+    if pooled is None:
+        return _moments(groups, meetings, *parties)
+    by_context = joined(pooled, parties[-1]).reshape(len(pooled), -1)
+    return times(groups, by_context).reshape(len(groups), *pooled.shape[1:])
 
 
 def _put(rows: np.ndarray, at: np.ndarray, new: np.ndarray | float) -> np.ndarray:

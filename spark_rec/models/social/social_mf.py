@@ -16,14 +16,13 @@ from pydantic import Field
 
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, each
-from spark_rec.engine.routing import add_back, fetch
+from spark_rec.engine.routing import add_back, column_route, fetch
 from spark_rec.engine.tables import Table
 from spark_rec.kernels.products import times
 from spark_rec.kernels.rating_sgd import BIAS, Rates
 from spark_rec.models.base import Learned
 from spark_rec.models.dataset import Dataset
 from spark_rec.models.factorization.stochastic import Descent, Terms
-from spark_rec.models.factorization.svdpp import column_route
 from spark_rec.models.social.linked_pmf import LinkedPMF
 from spark_rec.models.social.links import normalized, raters, to_known
 from spark_rec.models.trained import Trained

@@ -26,7 +26,7 @@ from pydantic import Field
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, each
 from spark_rec.engine.merging import Moved, merge_back
-from spark_rec.engine.routing import fetch
+from spark_rec.engine.routing import column_route, fetch
 from spark_rec.engine.tables import Table
 from spark_rec.kernels.lanes import padded
 from spark_rec.kernels.moments import Design
@@ -35,14 +35,13 @@ from spark_rec.kernels.rating_sgd import BIAS, PENALTY, Rates
 from spark_rec.kernels.sparse import Csr, recode, tally
 from spark_rec.models.base import Learned, Parameters
 from spark_rec.models.dataset import Dataset
-from spark_rec.models.factorization.svdpp import (
+from spark_rec.models.factorization.implicit_vectors import (
     Implicit,
-    SVDpp,
-    column_route,
     implicit_step,
     implicit_sums,
     saved_vectors,
 )
+from spark_rec.models.factorization.svdpp import SVDpp
 from spark_rec.models.social.base import Social
 from spark_rec.models.social.links import count_followers, strengths, to_known
 from spark_rec.models.trained import Trained

@@ -11,10 +11,10 @@ from spark_rec.engine.tables import ids_of
 from spark_rec.kernels.rating_sgd import Rates
 from spark_rec.models.dataset import Dataset
 from spark_rec.models.factorization.batch import Downhill
+from spark_rec.models.factorization.implicit_vectors import implicit_step
 from spark_rec.models.factorization.least_squares import LeastSquares, Penalty
 from spark_rec.models.factorization.problems import Posed, Problem, drawn
 from spark_rec.models.factorization.stochastic import Descent, Step
-from spark_rec.models.factorization.svdpp import implicit_step
 from spark_rec.models.factorization.units import Units
 from spark_rec.models.steps import shuffled
 from spark_rec.models.training import Origin
