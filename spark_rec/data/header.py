@@ -81,10 +81,12 @@ def _names_columns(row: Row, above: list[Row], below: list[Row], declared: set[s
     # Files that were concatenated repeat their header.
     pairs = [pair for other in above + below if other != row for pair in zip(row, other, strict=False)]
     numbered = any(DIGITS.search(a) and DIGITS.sub("0", a) == DIGITS.sub("0", b) for a, b in pairs)
-    # Codes such as B00X4WHP5E share no pattern, but a header seldom starts with one.
-    numbered |= bool(below) and all(DIGITS.search(each[0]) for each in (row, *below))
+    over_numbers = _word_above_numbers(row, below)
+    if below and not over_numbers:
+        # Codes such as B00X4WHP5E share no pattern, but a header seldom starts with one.
+        numbered |= all(DIGITS.search(each[0]) for each in (row, *below))
     known = [cell for cell in wordy if _role(cell) or is_attribute(cell)]
-    like_names = _word_above_numbers(row, below) or (len(known) >= 2 and not numbered)
+    like_names = over_numbers or (len(known) >= 2 and not numbered)
     like_data = numbered or any(a == b != "" for a, b in pairs) or any(map(all, above))
     if like_names != like_data:
         return like_names
