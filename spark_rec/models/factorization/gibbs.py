@@ -16,14 +16,14 @@ from operator import truediv
 import numpy as np
 
 from spark_rec.engine.dataflow import each
-from spark_rec.engine.half_step import Side, half_step, measured_half_step
+from spark_rec.engine.half_step import Side
 from spark_rec.engine.tables import column_of
 from spark_rec.models.base import Parameters
 from spark_rec.models.dataset import Dataset
 from spark_rec.models.factorization.averaging import Average, truncation
 from spark_rec.models.factorization.centering import around, mean_rows
 from spark_rec.models.factorization.priors import ITEMS, USERS, Sweep
-from spark_rec.models.factorization.problems import Posed, Slopes, best, drawn, mimicking, steady
+from spark_rec.models.factorization.problems import Slopes, best, drawn, mimicking, solve_side, steady
 from spark_rec.models.factorization.units import Pair, Units
 from spark_rec.models.training import Epoch
 
@@ -38,9 +38,9 @@ def sample(
     for number in itertools.count():
         sweep = Sweep(seed, number)
         weight = sweep.weight(errors, count)
-        of_items = half_step(item_side, Posed(), sweep.problem(ITEMS, data.items, items, weight), users)
+        of_items = solve_side(item_side, sweep.problem(ITEMS, data.items, items, weight), users)[0]
         items, problem = each(drawn, of_items), sweep.problem(USERS, data.users, users, weight)
-        of_users, errors = measured_half_step(user_side, Posed(), problem, items)
+        of_users, errors = solve_side(user_side, problem, items)
         users = each(drawn, of_users)
         average = average if number > burn_in else average.emptied()
         average = average.plus(each(best, of_users), each(steady, of_items))
@@ -57,7 +57,7 @@ def _summary(average: Average, units: Units, user_side: Side, count: int) -> Par
     users, items = each(_centered, rows[0], user, item), each(_centered, rows[1], item, user)
     shift = float(user[-1] + item[-1] + user[:-1] @ item[:-1])
     shifted = each(lambda part: np.column_stack([part[:, :-1], part[:, -1] + np.float32(shift)]), items)
-    slopes = half_step(user_side, Posed(), each(Slopes, users), shifted)
+    slopes = solve_side(user_side, each(Slopes, users), shifted)[0]
     precision = mimicking(*each(_squares, users, slopes).total() / count)
     learned = replace(units, zero=units.zero + units.spread * shift).parameters(users, items)
     return replace(learned, shared=learned.shared | {"precision": precision.tolist()})

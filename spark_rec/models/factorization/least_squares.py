@@ -13,7 +13,7 @@ from spark_rec.engine.tables import Table, ids_of
 from spark_rec.kernels.moments import Design, moment_slices, row_moments, solve_moments
 from spark_rec.kernels.sparse import Csr
 from spark_rec.models.dataset import Dataset
-from spark_rec.models.factorization.problems import Posed, Problem, by_column, drawn
+from spark_rec.models.factorization.problems import Problem, by_column, drawn, solve_side
 from spark_rec.models.factorization.units import Pair, Units
 from spark_rec.models.training import Epoch, zeros
 
@@ -86,7 +86,7 @@ def folded_in(
     """The row that solves `Penalty.problem` for each user with these `ratings`."""
     side = Side.of(units.ratings(ratings), ids_of(items), rank)
     problem = each(penalty.problem, ratings, centers or zeros(side, rank + units.biased), precision)
-    return each(drawn, half_step(side, Posed(), problem, each(units.rows, items)))
+    return each(drawn, solve_side(side, problem, each(units.rows, items))[0])
 
 
 def alternate(

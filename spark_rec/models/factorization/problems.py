@@ -6,7 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from spark_rec.engine.half_step import Rows, Solved
+from spark_rec.engine.dataflow import Blocked
+from spark_rec.engine.half_step import Rows, Side, Solved, measured_half_step
 from spark_rec.kernels.moments import Design, moment_slices, row_moments, solve_moments
 from spark_rec.kernels.products import moment_products
 from spark_rec.kernels.sparse import Csr
@@ -97,3 +98,10 @@ class Posed:
 
     def finish(self, rows: Rows, own: Any, sums: np.ndarray, totals: None) -> Solved:
         return own.solve([sums])
+
+
+def solve_side(
+    side: Side, problem: Blocked[Any], fixed: Blocked[np.ndarray]
+) -> tuple[Blocked[np.ndarray], Blocked[float]]:
+    """What a `Problem`, or `Slopes`, gives for each row, and each block's squared errors. One round."""
+    return measured_half_step(side, Posed(), problem, fixed)

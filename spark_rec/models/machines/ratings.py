@@ -17,7 +17,7 @@ import pyarrow as pa
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, each
 from spark_rec.engine.features import fields_of
-from spark_rec.engine.half_step import Side, half_step, measured_half_step
+from spark_rec.engine.half_step import Side
 from spark_rec.engine.ids import keys_of
 from spark_rec.engine.routing import Stops, add_back, fetch, plan_route
 from spark_rec.engine.tables import ids_of
@@ -26,7 +26,7 @@ from spark_rec.kernels.lanes import LANES
 from spark_rec.kernels.meetings import Meetings, joined, meeting_slices
 from spark_rec.kernels.products import times
 from spark_rec.kernels.sparse import Csr
-from spark_rec.models.factorization.problems import Posed, Problem, drawn
+from spark_rec.models.factorization.problems import Problem, drawn, solve_side
 from spark_rec.models.machines.inputs import Inputs, Records, Rows
 
 _FEWEST_ROWS = 1024  # that a tile may hold under any memory budget
@@ -56,10 +56,10 @@ class Plain:
     item_side: Side
 
     def users(self, problem: Blocked[Any], rows: Rows) -> tuple[Blocked[np.ndarray], Blocked[float]]:
-        return measured_half_step(self.user_side, Posed(), problem, rows.items)
+        return solve_side(self.user_side, problem, rows.items)
 
     def items(self, problem: Blocked[Any], rows: Rows) -> Blocked[np.ndarray]:
-        return half_step(self.item_side, Posed(), problem, rows.users)
+        return solve_side(self.item_side, problem, rows.users)[0]
 
     def context_values(self, problem: Blocked[Problem], rows: Rows) -> Blocked[np.ndarray]:
         return rows.context_values
