@@ -13,7 +13,7 @@ _SKETCH = 512  # hashes kept to estimate a distinct count, to within about 5%
 _BYTES_PER_ROW = 56  # at the peak of building a block, with its values and times
 _COPIES = 4  # of a factor row: as cells, unpickled, in place, and updated
 _ROWS_PER_BLOCK = 10_000  # below this, another block costs more than its core gains
-_ROWS_PER_TASK = 5_000_000  # above this, a cluster's other cores make up for the cost of rounds
+_ROWS_PER_TASK = 15_000_000  # above this, a cluster's other cores make up for the cost of rounds
 
 
 def _no_keys() -> np.ndarray:

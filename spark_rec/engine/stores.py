@@ -94,6 +94,8 @@ def engine_settings(spark: SparkSession, blocks: int = 1) -> Iterator[None]:
         # Adaptive execution merges small, CPU-heavy partitions and forgets a checkpoint's partitioning.
         "spark.sql.adaptive.enabled": "false",
         "spark.sql.shuffle.partitions": str(blocks),
+        # A batch of cells that stays in the processor's cache is cheaper to copy.
+        "spark.sql.execution.arrow.maxBytesPerBatch": str(2 << 20),
         # The rows are few and large, so planning costs more than anything that it could save.
         "spark.sql.codegen.wholeStage": "false",
         "spark.sql.constraintPropagation.enabled": "false",
@@ -103,7 +105,7 @@ def engine_settings(spark: SparkSession, blocks: int = 1) -> Iterator[None]:
         "spark.sql.shuffle.orderIndependentChecksum.enabled": "false",
         "spark.sql.shuffle.orderIndependentChecksum.enableFullRetryOnMismatch": "false",
     }
-    with overriding(spark, settings | _ARROW), _python_tasks(spark):
+    with overriding(spark, _ARROW | settings), _python_tasks(spark):
         yield
 
 

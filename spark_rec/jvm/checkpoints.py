@@ -58,8 +58,8 @@ def as_placed(rows: DataFrame) -> DataFrame:
 def _detached(spark: SparkSession, plan: Any, placed: bool) -> DataFrame:
     """The frame of a `LogicalRDD`, with no size estimate.
 
-    A checkpoint's own frame inherits its query's estimate, and every cogroup multiplies two of them. Over many
-    iterations they grow to millions of digits.
+    A checkpoint's own frame inherits its query's estimate, and every cogroup multiplies two of them. Over
+    many iterations they grow to millions of digits.
 
     `placed` vouches that each partition has one value of the first column, which Spark hashes to that
     partition. Grouping by that column then takes no shuffle and no sort.

@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from py4j.protocol import Py4JJavaError
 from pyspark import SparkConf, SparkContext
 from pyspark.errors import PySparkRuntimeError
 from pyspark.find_spark_home import _find_spark_home
@@ -18,23 +19,13 @@ from pyspark.java_gateway import launch_gateway
 
 from spark_rec.errors import SparkRecError
 from spark_rec.jvm.class_archive import class_archive
+from spark_rec.jvm.compiler import PATIENT
 from spark_rec.jvm.daemon import ALLOCATOR
 from spark_rec.jvm.machine import machine_memory
 
 # Only what the JVM needs at its start goes on its command line, where other users could read a secret.
 _AT_LAUNCH = re.compile(r"spark\.(master|driver\.|jars|files|archives|submit\.|kerberos\.)")
-JVM_FLAGS = [
-    "-XX:+IgnoreUnrecognizedVMOptions",
-    "-XX:+UseTransparentHugePages",
-    # The JIT compilers share the cores with the kernels, so they wait for code that is truly hot.
-    "-XX:Tier3InvocationThreshold=2000",
-    "-XX:Tier3MinInvocationThreshold=1000",
-    "-XX:Tier3CompileThreshold=10000",
-    "-XX:Tier4InvocationThreshold=100000",
-    "-XX:Tier4MinInvocationThreshold=12000",
-    "-XX:Tier4CompileThreshold=300000",
-    "-XX:Tier4BackEdgeThreshold=400000",
-]
+JVM_FLAGS = ["-XX:+IgnoreUnrecognizedVMOptions", "-XX:+UseTransparentHugePages", *PATIENT]
 _INSTALL_JAVA = (
     "Spark needs Java 17 or 21. Install it (Debian or Ubuntu: apt install openjdk-17-jre-headless; macOS: "
     "brew install openjdk@17; conda: conda install openjdk=17), and set JAVA_HOME if it is not on the PATH."
@@ -72,7 +63,11 @@ def own_jvm(options: Mapping[str, str]) -> Iterator[None]:
             raise SparkRecError(_unfit(java) or f"Spark did not start:\n{noise.read()[-2000:]}") from None
         SparkContext._ensure_initialized(gateway=gateway)
         stack.callback(_end, gateway)
-        yield
+        try:
+            yield
+        except Py4JJavaError as error:
+            # Its text comes from the JVM, which is about to end.
+            raise RuntimeError(str(error)).with_traceback(error.__traceback__) from None
 
 
 @contextmanager

@@ -13,7 +13,8 @@ from typing import Any
 from pyspark import SparkConf, SparkContext
 from pyspark.sql import SparkSession
 
-from spark_rec.jvm.daemon import standby
+from spark_rec.jvm.compiler import compile_lightly
+from spark_rec.jvm.daemon import ALLOCATOR, standby
 from spark_rec.jvm.launch import JVM_FLAGS, own_jvm
 from spark_rec.jvm.machine import is_local_master
 from spark_rec.jvm.stopping import stoppable
@@ -32,6 +33,7 @@ _EVERYWHERE = {
     "spark.shuffle.spill.compress": "false",
     "spark.buffer.size": str(1 << 20),
     "spark.executor.extraJavaOptions": " ".join(JVM_FLAGS),
+    **{f"spark.executorEnv.{name}": value for name, value in ALLOCATOR.items()},
     "spark.python.sql.dataFrameDebugging.enabled": "false",
 }
 _LOCAL = {
@@ -62,6 +64,8 @@ def open_session(
             threading.Thread(target=import_module, args=["pandas"]).start()
             if submitted:
                 SparkContext._ensure_initialized()
+                if not is_local_master(SparkConf().get("spark.master", "local")):
+                    compile_lightly()
             else:
                 stack.enter_context(own_jvm(options))
             spark = SparkSession.builder.config(conf=_settings(options, workers, submitted)).getOrCreate()

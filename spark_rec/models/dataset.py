@@ -99,7 +99,9 @@ class Dataset:
         return self.history.engine
 
     def likes(self) -> Blocked[Block]:
-        return each(only_likes, self.history, self.feedback)
+        """Events are all likes, and as rounds a second copy of them would have to be stored."""
+        plain = self.feedback.kind == "events" and not self.feedback.half_life
+        return self.history if plain else each(only_likes, self.history, self.feedback)
 
     def sides(self, by_user: Blocked[Block], rank: int) -> tuple[Side, Side]:
         """`history`, or blocks made from it, laid out for half-steps on the users and on the items."""
