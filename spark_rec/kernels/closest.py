@@ -3,6 +3,7 @@
 import numpy as np
 
 from spark_rec.kernels.compile import kernel
+from spark_rec.kernels.dense_top import row_norms
 from spark_rec.kernels.lanes import LANES, fma, load, padded, splat, total
 from spark_rec.kernels.selection import empty_heaps, offer, sort_heaps
 from spark_rec.kernels.sparse import Csr
@@ -10,7 +11,7 @@ from spark_rec.kernels.sparse import Csr
 
 def unit_rows(vectors: np.ndarray) -> np.ndarray:
     """Rows of length 1. A zero row stays zero."""
-    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
+    lengths = row_norms(vectors)
     return (vectors / np.where(lengths > 0, lengths, 1)[:, None]).astype(np.float32)
 
 

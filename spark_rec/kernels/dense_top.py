@@ -46,7 +46,7 @@ class Panels(NamedTuple):
 
 
 def panels(users: np.ndarray, items: np.ndarray, bias: np.ndarray) -> Panels:
-    reach, norms = _norms(users) * (1 + SLACK), _norms(items)
+    reach, norms = row_norms(users) * (1 + SLACK), row_norms(items)
     order = np.argsort(-(np.median(reach) * norms + bias), kind="stable").astype(np.int32)
     slots = np.pad(order, (0, -len(order) % PANEL), mode="edge")
     tiles = items[slots].reshape(len(slots) // TILE, TILE, items.shape[1]).transpose(0, 2, 1)
@@ -62,7 +62,7 @@ def panels(users: np.ndarray, items: np.ndarray, bias: np.ndarray) -> Panels:
     )
 
 
-def _norms(vectors: np.ndarray) -> np.ndarray:
+def row_norms(vectors: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
 
 

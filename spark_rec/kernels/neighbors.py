@@ -1,8 +1,10 @@
 """The two reducers of similarity rows: each row's nearest candidates, and the nearest voters on a pair."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from spark_rec.kernels.compile import inlined, kernel
+from spark_rec.kernels.compile import kernel
 from spark_rec.kernels.pair_sums import Operands
 from spark_rec.kernels.selection import empty_heaps, keep_best, sort_heaps
 from spark_rec.kernels.similarity import Formula, Workspace, by_ranks, similarities
@@ -13,7 +15,7 @@ Best = tuple[np.ndarray, np.ndarray]
 
 
 def nearest(data: Operands, formula: Formula, size: int) -> Best:
-    best = empty_heaps(len(data.sizes), max(size, 1), np.float64)
+    best = _heaps(len(data.sizes), size)
     _nearest(data, formula, Workspace.of(data, formula), by_ranks(formula), *best)
     sort_heaps(*best)
     return best
@@ -23,24 +25,38 @@ def nearest_voters(
     data: Operands, formula: Formula, rows: np.ndarray, targets: np.ndarray, voters: Csr, size: int
 ) -> Best:
     """For each pair, the entries of `voters[target]` that are nearest to its row. `rows` must ascend."""
-    best, room = empty_heaps(len(rows), max(size, 1), np.float64), Workspace.of(data, formula)
-    polls = _polls(targets, voters)
-    _nearest_voters(data, formula, room, by_ranks(formula), rows, np.zeros(voters.width), *polls, *best)
+    best, polls = _heaps(len(rows), size), _Polls.of(rows, targets, voters)
+    _nearest_voters(data, formula, Workspace.of(data, formula), by_ranks(formula), polls, *best)
     sort_heaps(*best)
     return best
 
 
 def voters_among(given: Best, rows: np.ndarray, targets: np.ndarray, voters: Csr) -> Best:
     """As `nearest_voters`, among the `given` neighbors of each row only."""
-    best = empty_heaps(len(rows), max(given[0].shape[1], 1), np.float64)
-    nearness = np.zeros(voters.width + 1)  # the spare place is where index -1 lands
-    _voters_among(*given, rows, nearness, *_polls(targets, voters), *best)
+    best = _heaps(len(rows), given[0].shape[1])
+    _voters_among(*given, _Polls.of(rows, targets, voters), *best)
     sort_heaps(*best)
     return best
 
 
-def _polls(targets: np.ndarray, voters: Csr) -> tuple[np.ndarray, ...]:
-    return voters.indptr[targets], voters.indptr[targets + 1], voters.indices.view(np.uint32)
+def _heaps(rows: int, size: int) -> Best:
+    return empty_heaps(rows, max(size, 1), np.float64)
+
+
+class _Polls(NamedTuple):
+    """A pair has a row, and the `voters` from its low to its high."""
+
+    rows: np.ndarray
+    lows: np.ndarray
+    highs: np.ndarray
+    voters: np.ndarray
+    nearness: np.ndarray
+    """Of each candidate to the row at hand, and zero between rows. Index -1 lands on a spare place."""
+
+    @classmethod
+    def of(cls, rows: np.ndarray, targets: np.ndarray, voters: Csr) -> "_Polls":
+        bounds = voters.indptr[targets], voters.indptr[targets + 1]
+        return cls(rows, *bounds, voters.indices.view(np.uint32), np.zeros(voters.width + 1))
 
 
 @kernel
@@ -63,24 +79,20 @@ def _nearest_voters(
     formula: Formula,
     room: Workspace,
     ranks: bool | None,
-    rows: np.ndarray,
-    nearness: np.ndarray,
-    lows: np.ndarray,
-    highs: np.ndarray,
-    voters: np.ndarray,
+    polls: _Polls,
     scores: np.ndarray,
     indices: np.ndarray,
 ) -> None:
-    pair = 0
+    pair, rows, nearness = 0, polls.rows, polls.nearness
     while pair < len(rows):
         row = np.int64(rows[pair])
         labels, values = similarities(row, data, formula, room, ranks)
         for at in range(len(labels)):
             nearness[np.uint32(labels[at])] = values[at]
         while pair < len(rows) and rows[pair] == row:
-            _poll(nearness, voters, lows[pair], highs[pair], formula.threshold, scores, indices, pair)
+            _poll(polls, pair, formula.threshold, scores, indices)
             pair += 1
-        if len(labels) == len(nearness):
+        if len(labels) == len(data.labels):
             nearness.fill(0)
         else:
             for label in labels:
@@ -89,36 +101,20 @@ def _nearest_voters(
 
 @kernel
 def _voters_among(
-    values: np.ndarray,
-    found: np.ndarray,
-    rows: np.ndarray,
-    nearness: np.ndarray,
-    lows: np.ndarray,
-    highs: np.ndarray,
-    voters: np.ndarray,
-    scores: np.ndarray,
-    indices: np.ndarray,
+    values: np.ndarray, found: np.ndarray, polls: _Polls, scores: np.ndarray, indices: np.ndarray
 ) -> None:
-    for pair in range(len(rows)):
+    for pair, row in enumerate(polls.rows):
         for at in range(found.shape[1]):
-            nearness[found[rows[pair], at]] = values[rows[pair], at]
-        _poll(nearness, voters, lows[pair], highs[pair], -np.inf, scores, indices, pair)
-        for other in found[rows[pair]]:
-            nearness[other] = 0
+            polls.nearness[found[row, at]] = values[row, at]
+        _poll(polls, pair, -np.inf, scores, indices)
+        for other in found[row]:
+            polls.nearness[other] = 0
 
 
-@inlined
-def _poll(
-    nearness: np.ndarray,
-    voters: np.ndarray,
-    low: int,
-    high: int,
-    threshold: float,
-    scores: np.ndarray,
-    indices: np.ndarray,
-    pair: int,
-) -> None:
-    values, entries = np.empty(high - low), np.empty(high - low, np.int32)
-    for at in range(high - low):
-        values[at], entries[at] = nearness[voters[np.uint64(low + at)]], low + at
+@kernel
+def _poll(polls: _Polls, pair: int, threshold: float, scores: np.ndarray, indices: np.ndarray) -> None:
+    low, count = polls.lows[pair], polls.highs[pair] - polls.lows[pair]
+    values, entries = np.empty(count), np.empty(count, np.int32)
+    for at in range(count):
+        values[at], entries[at] = polls.nearness[polls.voters[np.uint64(low + at)]], low + at
     keep_best(values, entries, threshold, scores, indices, pair)

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.types.containers import UniTuple
 from numba.extending import intrinsic
 
 from spark_rec.kernels.compile import inlined, kernel
@@ -97,7 +98,7 @@ def add_terms(typing: Any, sums: Any, pair: Any, terms: Any) -> Any:
         address = builder.bitcast(first, shape.as_pointer())
         builder.store(builder.fadd(builder.load(address, align=8, typ=shape), vector), address, align=8)
 
-    return types.void(sums, types.intp, types.UniTuple(types.float64, terms.count)), build
+    return types.void(sums, types.intp, UniTuple(types.float64, terms.count)), build
 
 
 @inlined

@@ -35,6 +35,7 @@ class Workspace(NamedTuple):
     slots: np.ndarray
     """Every slot, in order."""
     found: np.ndarray
+    """The slots that a row met, if they are few. What is known of them is then copied side by side."""
     found_sums: np.ndarray
     found_sizes: np.ndarray
     found_labels: np.ndarray
@@ -44,14 +45,15 @@ class Workspace(NamedTuple):
     @classmethod
     def of(cls, data: Operands, formula: Formula) -> "Workspace":
         count = len(data.labels)
+        listed = count // _LISTING_COST + 1
         return cls(
             sums=np.zeros(count * formula.sums),
             marks=np.full(count, -1, np.int32),
             slots=np.arange(count, dtype=np.uint32),
-            found=np.empty(count + 1, np.uint32),
-            found_sums=np.empty(count * formula.sums),
-            found_sizes=np.empty(count),
-            found_labels=np.empty(count, np.int32),
+            found=np.empty(listed, np.uint32),
+            found_sums=np.empty(listed * formula.sums),
+            found_sizes=np.empty(listed),
+            found_labels=np.empty(listed, np.int32),
             overlaps=np.empty(count),
             scores=np.empty(count),
         )

@@ -14,7 +14,7 @@ import pyarrow as pa
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, each
 from spark_rec.engine.ids import find, merge
-from spark_rec.engine.join import Tile, block_join
+from spark_rec.engine.join import Tile
 from spark_rec.engine.tables import Table
 from spark_rec.kernels.blend_top import blend_top
 from spark_rec.recommend.dense import Dense, bias_of, factors_of, with_user_terms
@@ -37,10 +37,9 @@ class Blend:
             alone = dense or sparse
             assert alone is not None
             return alone.rank(excluded, eligible, size)
-        lefts, rights = [term.left for term in sparse.terms], [term.right for term in sparse.terms]
         candidates = each(lambda items, ids: items.where(find(items.ids, ids) >= 0), dense.items, eligible)
         best = partial(Ranked.best_with, size=size)
-        ranked = block_join(candidates, rights, _rank, best, dense.users, excluded, size, *lefts)
+        ranked = sparse.join(candidates, _rank, best, dense.users, excluded, size)
         return each(with_user_terms, ranked, dense.users, dense.mean)
 
     def score(self, users: Blocked[pa.Array], items: Blocked[pa.Array]) -> Blocked[Scores]:
@@ -116,7 +115,7 @@ def _rank(tile: Tile, users: Table, excluded: Block, size: int, *lefts: Block) -
     known = np.flatnonzero(has_vector | has_terms)
     served = excluded.rows(excluded.ids.take(known))
     dense = users.lookup(served.ids)["factors"], items["factors"], items["bias"]
-    sparse = as_product(tile, [block.rows(served.ids) for block in lefts])
+    sparse = as_product(tile, lefts, served.ids)
     scores, indices = blend_top(*dense, *sparse, served.against(items.ids), size)
     unfounded = (scores <= 0) & ~has_vector[known, None]
     scores[unfounded], indices[unfounded] = -np.inf, -1

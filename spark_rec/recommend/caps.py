@@ -21,10 +21,10 @@ from spark_rec.engine.counts import column_counts
 from spark_rec.engine.dataflow import Blocked, each
 from spark_rec.engine.features import FeatureTable, field_name, fields_of, read_features, unmatched
 from spark_rec.engine.ids import find
-from spark_rec.engine.listed import as_lists
+from spark_rec.engine.listed import from_columns, to_columns
 from spark_rec.engine.routing import lookup
 from spark_rec.engine.runner import Runner
-from spark_rec.engine.tables import Table
+from spark_rec.engine.tables import Table, attach
 from spark_rec.errors import ConfigError, DataError
 from spark_rec.kernels.caps import within_caps
 from spark_rec.recommend.ranked import Lists
@@ -57,12 +57,13 @@ class Caps:
         if not matched:
             raise unmatched("input.items", "item")
         size = min(size, catalog, *room)
-        by_item = each(_as_table, groups)
+        by_item = attach(each(Table, eligible), to_columns(groups, "groups", None))
 
         def capped(rows: Blocked[Block], depth: int) -> Blocked[tuple[Lists, pa.Array]]:
             deep = rank(rows, depth)
             listed = lookup(each(lambda part: part.ranked.candidates, deep), by_item)
-            return each(self._cut, deep, listed, size, depth if depth < catalog else catalog + 1)
+            reach = depth if depth < catalog else catalog + 1  # no ranking goes on below the whole catalog
+            return each(self._cut, deep, from_columns(listed, "groups", "values"), size, reach)
 
         done, pending, depth = None, excluded, size
         while waiting := max(each(lambda block: len(block.ids), pending).collect()):
@@ -90,24 +91,14 @@ class Caps:
             )
         return np.array([len(groups.ids), np.count_nonzero(find(groups.ids, given.ids) >= 0), *room])
 
-    def _cut(self, deep: Lists, listed: Table, size: int, depth: int) -> tuple[Lists, pa.Array]:
+    def _cut(self, deep: Lists, listed: Block, size: int, depth: int) -> tuple[Lists, pa.Array]:
         """The capped lists, and the users whose ranking goes on below a list that is still short."""
         ranked = deep.ranked
-        groups = listed.lookup(ranked.candidates)["groups"]
-        coded = groups.flatten().dictionary_encode()
-        limits = np.array(list(self.limits.values()), np.int32)
-        caps = limits[find(fields_of(coded.dictionary), pa.array(list(self.limits)))]
-        indptr = np.concatenate([[0], np.cumsum(groups.value_lengths().to_numpy())])
-        codes = coded.indices.to_numpy(zero_copy_only=False, writable=True)
-        places = within_caps(np.ascontiguousarray(ranked.indices), indptr, codes, caps, size)
+        groups, limits = listed.rows(ranked.candidates).matrix, np.array(list(self.limits.values()), np.int32)
+        caps = limits[find(fields_of(listed.column_ids), pa.array(list(self.limits)))]
+        places = within_caps(np.ascontiguousarray(ranked.indices), groups.indptr, groups.indices, caps, size)
         lists = Lists(ranked.at(places).trimmed(), ((places >= 0) & (places < deep.own[:, None])).sum(axis=1))
         return lists, ranked.ids.filter((lists.ranked.lengths < size) & (ranked.lengths >= depth))
-
-
-def _as_table(groups: Block) -> Table:
-    return Table(
-        groups.ids, {"groups": as_lists(groups.matrix.indptr, groups.column_ids.take(groups.matrix.indices))}
-    )
 
 
 def _slice(block: Block, at: int, slices: int) -> Block:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from spark_rec.engine.asking import asked_at_home
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, each
-from spark_rec.engine.join import asked_at_home
 from spark_rec.engine.tables import Table
 from spark_rec.recommend.dense import popularity
 from spark_rec.recommend.lists import filled_lists, pairs_of

@@ -1,13 +1,15 @@
 """Scores of the form: a user's weighted row times a sparse matrix, summed over one or more such terms."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from spark_rec.engine.blocks import Block, transpose
-from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.dataflow import Blocked, T, each
 from spark_rec.engine.ids import find
 from spark_rec.engine.join import Tile, block_join, stacked
 from spark_rec.engine.tables import Table
@@ -45,9 +47,7 @@ class Sparse:
     items: Blocked[pa.Array]
 
     def rank(self, excluded: Blocked[Block], eligible: Blocked[pa.Array], size: int) -> Blocked[Ranked]:
-        lefts, rights = [term.left for term in self.terms], [term.right for term in self.terms]
-        merge = partial(Ranked.best_with, size=size)
-        return block_join(each(Table, eligible), rights, _rank, merge, excluded, size, *lefts)
+        return self.join(each(Table, eligible), _rank, partial(Ranked.best_with, size=size), excluded, size)
 
     def score(self, users: Blocked[pa.Array], items: Blocked[pa.Array]) -> Blocked[Scores]:
         return each(lambda cells: (cells.sums.astype(np.float64), cells.known), self._cells(users, items, 0))
@@ -74,19 +74,26 @@ class Sparse:
             _reasons, term.left, replace(self, terms=(term,))._cells(users, items, size)
         )
 
-    def _cells(self, users: Blocked[pa.Array], items: Blocked[pa.Array], terms: int) -> Blocked["_Cells"]:
+    def join(
+        self, items: Blocked[Table], meet: Callable[..., T], merge: Callable[[T, T], T], *args: Any
+    ) -> Blocked[T]:
+        """The block join over the terms' right sides. `meet` gets their left sides after `args`."""
         lefts, rights = [term.left for term in self.terms], [term.right for term in self.terms]
-        return block_join(each(Table, self.items), rights, _cells, _Cells.merge, users, items, terms, *lefts)
+        return block_join(items, rights, meet, merge, *args, *lefts)
+
+    def _cells(self, users: Blocked[pa.Array], items: Blocked[pa.Array], terms: int) -> Blocked["_Cells"]:
+        return self.join(each(Table, self.items), _cells, _Cells.merge, users, items, terms)
 
 
-def as_product(tile: Tile, lefts: list[Block]) -> tuple[Csr, Csr]:
-    """The terms as one product: the lefts, which have the same rows, side by side, and the rights stacked."""
+def as_product(tile: Tile, lefts: Sequence[Block], users: pa.Array) -> tuple[Csr, Csr]:
+    """The terms as one product: the rows of `users` in the lefts side by side, and the rights stacked."""
     rows: list[Csr] = []
     rights: list[Csr] = []
     for number, left in enumerate(lefts):
         right, places = tile.matrix(number, left.column_ids)
         places += sum(map(len, rights))
-        rows.append(replace(left.matrix, indices=recode(left.matrix.indices, places)))
+        own = left.rows(users).matrix
+        rows.append(replace(own, indices=recode(own.indices, places)))
         rights.append(right)
     if len(lefts) == 1:
         return rows[0], rights[0]
@@ -96,7 +103,7 @@ def as_product(tile: Tile, lefts: list[Block]) -> tuple[Csr, Csr]:
 
 def _rank(tile: Tile, excluded: Block, size: int, *lefts: Block) -> Ranked:
     items = tile.candidates.ids
-    left, right = as_product(tile, [block.rows(excluded.ids) for block in lefts])
+    left, right = as_product(tile, lefts, excluded.ids)
     return Ranked(excluded.ids, items, *sparse_top(left, right, excluded.against(items), size)).trimmed()
 
 
@@ -115,7 +122,7 @@ class _Cells:
 
 
 def _cells(tile: Tile, users: pa.Array, items: pa.Array, terms: int, *lefts: Block) -> _Cells:
-    left, right = as_product(tile, [block.rows(lefts[0].ids) for block in lefts])
+    left, right = as_product(tile, lefts, lefts[0].ids)
     rows, columns = find(users, lefts[0].ids), find(items, tile.candidates.ids)
     known = (np.append(left.sizes, 0)[rows] > 0) & (columns >= 0)
     stride = np.int64(max(right.width, 1))

@@ -18,9 +18,9 @@ import pyarrow as pa
 from pydantic import Field
 
 from spark_rec.data.feedback import Feedback
+from spark_rec.engine.asking import asked_at_home
 from spark_rec.engine.blocks import Block, transpose
 from spark_rec.engine.dataflow import Blocked, each
-from spark_rec.engine.join import asked_at_home
 from spark_rec.engine.listed import as_lists, from_columns, to_columns
 from spark_rec.engine.tables import Table, column_of, ids_of
 from spark_rec.models.base import Learned, Parameters
