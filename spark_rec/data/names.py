@@ -11,19 +11,9 @@ _ID_STEMS = {
 }
 _ID_SUFFIXES = ("id|uuid|key|idx|index", "no|nr|num|number|code|", "name|title")
 _PLAIN_ROLES = {"user", "usr", "customer", "cust", "item", "product", "prod", "sku", "asin", "isbn", "rating"}
-_ATTRIBUTES = {
-    "name",
-    "title",
-    "description",
-    "category",
-    "genre",
-    "genres",
-    "tags",
-    "type",
-    "brand",
-    "author",
-}
-_ATTRIBUTES |= {"price", "year", "age", "gender", "country", "city", "email", "reason"}
+_ATTRIBUTES = {"name", "title", "description", "category", "genre", "genres", "tags", "type", "brand"}
+_ATTRIBUTES |= {"author", "price", "year", "age", "gender", "country", "city", "email", "reason"}
+_ATTRIBUTES |= {"following", "dest"}
 _RATINGS = {"rating", "ratings", "stars", "star", "overall", "grade"}
 _COUNTS = {"count", "counts", "cnt", "plays", "playcount", "quantity", "qty", "units", "clicks", "views"}
 _COUNTS |= {"listens", "purchases", "visits", "frequency", "freq", "playtime"}
@@ -71,10 +61,10 @@ def role_of(name: str) -> str | None:
 
 
 def is_id_label(name: str) -> bool:
-    """True for `id`, `bookId` or `Song Title`, which only a column is called, and not for `book` or `Uno`."""
+    """Whether only a column is called so, as with `order_id` or `Song Title`, and unlike `book`."""
     stems, suffixes = " ".join(_ID_STEMS.values()).split(), "|".join(_ID_SUFFIXES).split("|")
     labels = {stem + suffix for stem in stems if len(stem) > 1 for suffix in suffixes if suffix}
-    return "".join(words(name)) in labels | {"id", "uid", "iid"}
+    return words(name)[-1:] == ["id"] or "".join(words(name)) in labels | {"uid", "iid"}
 
 
 def is_plain_role(name: str) -> bool:

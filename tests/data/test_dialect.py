@@ -47,6 +47,7 @@ def test_separator_and_columns(text, separator, names, rows):
         ("reader,book\nann,pen\n", True),
         ("from,to\nann,bob\n", True),
         ("user1,user2,weight\nu1,u2,3\n", True),
+        ("follower,following\nann,bob\n", True),
         ("item,0,1\npen,0,1\n", True),
         ("movie_id,kind\nup,kind\n", True),
         ("About Time\nUp\n", False),
