@@ -86,7 +86,7 @@ def folded_in(
     """The row that solves `Penalty.problem` for each user with these `ratings`."""
     side = Side.of(units.ratings(ratings), ids_of(items), rank)
     problem = each(penalty.problem, ratings, centers or zeros(side, rank + units.biased), precision)
-    return each(drawn, solve_side(side, problem, each(units.rows, items))[0])
+    return each(drawn, solve_side(side, problem, each(units.rows, items), units.biased)[0])
 
 
 def alternate(

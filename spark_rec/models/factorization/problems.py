@@ -87,21 +87,24 @@ class Slopes:
         return Solved(slopes, np.zeros(len(slopes)))
 
 
+@dataclass(frozen=True)
 class Posed:
     """The solver of a half-step that is given a problem in place of the rows' own factors."""
 
+    biased: bool = True
+
     def update(self, rows: Rows, own: Any, fixed: np.ndarray, totals: None) -> Solved:
-        return own.solve(moment_slices(rows.matrix, Design.of(fixed, True)))
+        return own.solve(moment_slices(rows.matrix, Design.of(fixed, self.biased)))
 
     def sums(self, part: Csr, fixed: np.ndarray) -> np.ndarray:
-        return row_moments(part, Design.of(fixed, True))
+        return row_moments(part, Design.of(fixed, self.biased))
 
     def finish(self, rows: Rows, own: Any, sums: np.ndarray, totals: None) -> Solved:
         return own.solve([sums])
 
 
 def solve_side(
-    side: Side, problem: Blocked[Any], fixed: Blocked[np.ndarray]
+    side: Side, problem: Blocked[Any], fixed: Blocked[np.ndarray], biased: bool = True
 ) -> tuple[Blocked[np.ndarray], Blocked[float]]:
     """What a `Problem`, or `Slopes`, gives for each row, and each block's squared errors. One round."""
-    return measured_half_step(side, Posed(), problem, fixed)
+    return measured_half_step(side, Posed(biased), problem, fixed)
