@@ -45,7 +45,8 @@ def among(block: Block, lists: Lists) -> np.ndarray:
     ranked = lists.ranked
     held, stride = block.against(ranked.candidates), np.int64(len(ranked.candidates) + 1)
     cells = np.arange(len(ranked.ids))[:, None] * stride + ranked.indices
-    return np.isin(cells, held.entry_rows() * stride + held.indices)
+    ascending = np.append(held.entry_rows() * stride + held.indices, len(ranked.ids) * stride)
+    return ascending[np.searchsorted(ascending, cells)] == cells
 
 
 def _lots(ids: pa.Array) -> np.ndarray:

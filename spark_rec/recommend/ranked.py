@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.ids import find, merge
+from spark_rec.kernels.caps import distinct_places
 from spark_rec.kernels.sparse import Csr, compact
 
 _ROWS_PER_BATCH = 1 << 18
@@ -101,11 +102,8 @@ class Ranked:
         """These lists, filled up with those of the other's entries that they lack."""
         if not (other.indices >= 0).any():
             return self
-        both, split = self._beside(other), self.indices.shape[1]
-        cells = both.indices + np.arange(len(self.ids))[:, None] * (len(both.candidates) + 1)
-        repeated = np.isin(cells[:, split:], cells[:, :split])
-        both.indices[:, split:][repeated], both.scores[:, split:][repeated] = -1, -np.inf
-        return both._pick(np.argsort(both.indices < 0, axis=1, kind="stable")[:, :size])
+        both = self._beside(other)
+        return both.at(distinct_places(both.indices, len(both.candidates), min(size, both.indices.shape[1])))
 
     def at(self, places: np.ndarray) -> "Ranked":
         """The entries at those places of each row. Place -1 is an unfilled one."""
