@@ -22,7 +22,7 @@ class Bar(NamedTuple):
 
 def draw_speedups(bars: Sequence[Bar]) -> str:
     """A bar for each job, from 1x to its speedup, with a mark at its target."""
-    left, length, pitch = 400, 340, 24
+    left, length, pitch = 430, 340, 24
     values = [1, 2, *(value for bar in bars for value in (bar.speedup, bar.target))]
     first, last, bottom = min(values), max(values) * 1.05, TOP + len(bars) * pitch
 

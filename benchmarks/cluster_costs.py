@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
@@ -10,7 +11,9 @@ from benchmarks.process import Measurement, MemoryWatch, measure
 from benchmarks.results import Record
 
 
-def measure_on_cluster(command: list[str], output: Path, limit: float) -> tuple[Measurement, Record]:
+def measure_on_cluster(
+    command: list[str], env: Mapping[str, str], output: Path, limit: float
+) -> tuple[Measurement, Record]:
     """The driver's figures, and the cluster's. `command` starts with `spark-submit`."""
     events = output / "events"
     events.mkdir()
@@ -19,7 +22,7 @@ def measure_on_cluster(command: list[str], output: Path, limit: float) -> tuple[
     watches: dict[int, MemoryWatch] = {}
     with (
         tempfile.TemporaryDirectory(dir=output.parent, ignore_cleanup_errors=True) as folder,
-        standalone(Path(folder), {}) as cluster,
+        standalone(Path(folder), env) as cluster,
         ThreadPoolExecutor(1) as pool,
     ):
         driver = pool.submit(

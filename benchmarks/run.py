@@ -26,6 +26,7 @@ _SUBMIT = {
     "cluster": ("--driver-memory", "1g", "--executor-memory", "1536m"),
 }
 _TRAIN, _SAVED = ("--input", "$train", "--model", "$model"), ("--from-model", "$earlier/model")
+_PROGRAM = ("python", "-m", "benchmarks.program")
 _OUTPUT = ("--output", "$output")
 COMMANDS = {
     "recommend": ("recommend", *_TRAIN, *_OUTPUT),
@@ -106,9 +107,7 @@ def cold(run: Run) -> Run:
 def program(name: str, function: str, table: str, keywords: Keys, **more: Any) -> Run:
     """A `module:function` of `benchmarks.programs`, which is called with its `Paths` and the `keywords`."""
     paths = (f"${path}" for path in Paths._fields)
-    return Run(
-        name, table, ["python", "-m", "benchmarks.program", function, json.dumps(keywords), *paths], **more
-    )
+    return Run(name, table, [*_PROGRAM, function, json.dumps(keywords), *paths], **more)
 
 
 def python(
@@ -129,3 +128,11 @@ def peer(module: str, function: str, table: str, settings: Keys, **more: Any) ->
     who, package = _PEERS[module]
     name, more = name_of("peer", module, function, table, keys=settings), {"env": _ONE_BLAS_THREAD, **more}
     return program(name, f"{module}:{function}", table, settings, who=who, package=package, **more)
+
+
+def mllib_on_cluster(function: str, table: str, settings: Keys, **more: Any) -> Run:
+    """It gets twice our executors' heap, since it keeps its blocks there."""
+    local = peer("mllib", function, table, {**settings, "submitted": True}, **more)
+    start = ["spark-submit", "--driver-memory", "1g", "--executor-memory", "3g", "benchmarks/program.py"]
+    command, env = [*start, *local.command[len(_PROGRAM) :]], {**local.env, "PYTHONPATH": str(ROOT)}
+    return replace(local, command=command, env=env, cluster=True)

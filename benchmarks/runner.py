@@ -73,7 +73,7 @@ def _once(run: Run, paths: Paths) -> Record:
     places = paths._asdict() | {"folder": paths.train.parent}
     command = [Template(word).substitute(places) for word in run.command]
     if run.cluster:
-        measured, record = measure_on_cluster(command, paths.output, run.limit)
+        measured, record = measure_on_cluster(command, run.env, paths.output, run.limit)
     else:
         measured, record = measure(command, _environment(run, paths.output), paths.output, run.limit), {}
     steps = steps_in(measured.log)

@@ -9,7 +9,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 import spark_rec as sr
 from benchmarks.program import TOP_N, Paths, stopwatch
-from benchmarks.programs.sessions import local_session
+from benchmarks.programs.sessions import start_session
 from spark_rec.console.logs import showing_progress
 from spark_rec.models import model_class
 from spark_rec.progress import stage
@@ -20,7 +20,7 @@ def session(paths: Paths, models: dict[str, dict[str, Any]], commands: Sequence[
     failed = []
     with showing_progress():
         with stage("Starting Spark"):
-            spark = local_session()
+            spark = start_session()
         with spark:
             for name, keys in models.items():
                 try:

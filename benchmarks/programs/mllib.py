@@ -11,18 +11,18 @@ from pyspark.sql import functions as F
 
 from benchmarks.program import CORES, SCALE, TOP_N, Paths
 from benchmarks.programs.frames import RATINGS, lists_frame
-from benchmarks.programs.sessions import local_session
+from benchmarks.programs.sessions import start_session
 
 USERS_PER_PRODUCT = 256
 _LAYOUT = {"numUserBlocks": CORES, "numItemBlocks": CORES, "seed": 0}
 
 
-def _session() -> SparkSession:
+def _session(submitted: bool = False) -> SparkSession:
     """A session whose JVM has loaded OpenBLAS. MLlib's fallback is far slower, which would flatter us."""
-    spark = local_session()
+    spark = start_session(submitted)
     netlib = spark._jvm.dev.ludovic.netlib
     bindings = [netlib.blas.BLAS.getInstance().toString(), netlib.lapack.LAPACK.getInstance().toString()]
-    libraries = Path(f"/proc/{spark.sparkContext._gateway.proc.pid}/maps").read_text()
+    libraries = Path(f"/proc/{spark._jvm.java.lang.ProcessHandle.current().toString()}/maps").read_text()
     if not all("JNI" in binding for binding in bindings) or "openblas" not in libraries:
         raise SystemExit(f"MLlib is not using OpenBLAS ({bindings}). On Debian, install libopenblas0.")
     return spark
@@ -38,8 +38,8 @@ def als(paths: Paths, rank: int, iterations: int) -> None:
         predictions.write.parquet(str(paths.output / "predictions"))
 
 
-def ials(paths: Paths, rank: int, iterations: int) -> None:
-    with _session() as spark:
+def ials(paths: Paths, rank: int, iterations: int, submitted: bool = False) -> None:
+    with _session(submitted) as spark:
         events = spark.read.parquet(str(paths.train)).select("user", "item", F.lit(1.0).alias("rating"))
         untrained = ALS(rank=rank, maxIter=iterations, implicitPrefs=True, alpha=3.0, regParam=0.1, **_LAYOUT)
         model = untrained.fit(events)

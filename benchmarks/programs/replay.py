@@ -7,11 +7,11 @@ from replay.models import ItemKNN
 from replay.utils.session_handler import State
 
 from benchmarks.program import TOP_N, Paths
-from benchmarks.programs.sessions import local_session
+from benchmarks.programs.sessions import start_session
 
 
 def item_knn(paths: Paths, neighbors: int) -> None:
-    with local_session() as spark:
+    with start_session() as spark:
         State(spark)
         events = spark.read.parquet(str(paths.train)).select("user", "item", F.lit(1.0))
         events = events.toDF("user_idx", "item_idx", "relevance")  # the names that RePlay uses itself

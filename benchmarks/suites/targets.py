@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from benchmarks.charts import Bar, draw_speedups
 from benchmarks.report import COST_HEADER, costs, number, ratio, seconds, table, verdict
 from benchmarks.results import Record, Records
-from benchmarks.run import EVENTS, ROUNDS, Keys, Run, cold, job, peer, python, threads
+from benchmarks.run import EVENTS, ROUNDS, Keys, Run, cold, job, mllib_on_cluster, peer, python, threads
 
 NDCG_TOLERANCE, RMSE_TOLERANCE = 0.005, 0.001
 """The share by which our quality may trail the peer's and count as equal."""
@@ -44,6 +44,8 @@ def _keys(**settings: object) -> Keys:
 
 FACTORS = {"rank": 64, "iterations": 10}
 IALS = {**EVENTS, **_keys(**FACTORS)}
+# MLlib's confidence, and like it a penalty that grows fast with popularity, chosen on a validation slice.
+_MATCHED = {**IALS, **_keys(alpha=3, reg=180, reg_exponent=1.5)}
 _NEIGHBORS = {"neighbors": 100}
 KNN = {**EVENTS, **_keys(similarity="cosine", **_NEIGHBORS)}
 _ALS, _SGD = {"rank": 32, "iterations": 10}, {"rank": 32, "iterations": 20}
@@ -53,7 +55,7 @@ _LISTS, _RATINGS = {"scored": "recommendations"}, {"scored": "predictions"}
 
 
 def headline(via: str = "cli", keys: Keys | None = None) -> Run:
-    return job(via, "recommend", "ials", "20m", {**IALS, **(keys or {})}, limit=300, **_LISTS)
+    return job(via, "recommend", "ials", "20m", {**_MATCHED, **(keys or {})}, limit=300, **_LISTS)
 
 
 def _ratings(model: str, table: str, settings: Keys, **more: str) -> Run:
@@ -70,8 +72,10 @@ _MLLIB, _MYFM = (
     peer("mllib", "ials", "20m", FACTORS, **_LISTS),
     peer("myfm", "gibbs", "1m", _GIBBS, **_RATINGS),
 )
+_IMPLICIT = peer("implicit", "ials", "20m", FACTORS, **_LISTS)
 _TOP_N = threads("top_n", "ials", "20m", FACTORS, **_LISTS)
 _JOB = "`ials`, rank 64, 10 iterations"
+_JOB_MATCHED = f"{_JOB}, set to match MLlib"
 
 # The smallest job comes first, because a run that finds a cache empty is made again.
 TARGETS = [
@@ -81,15 +85,21 @@ TARGETS = [
         peer("mllib", "ials", "movielens", FACTORS, **_LISTS),
         2,
     ),
-    _MAIN := Target(_JOB, headline(), _MLLIB, 10),
-    _BESIDE_IMPLICIT := Target(_JOB, headline(), peer("implicit", "ials", "20m", FACTORS, **_LISTS), 2),
+    _MAIN := Target(_JOB_MATCHED, headline(), _MLLIB, 10),
+    Target(_JOB_MATCHED, headline(), _IMPLICIT, 2),
+    _DEFAULT := Target(
+        "`ials` with its default penalty",
+        job("cli", "recommend", "ials", "20m", IALS, **_LISTS),
+        _IMPLICIT,
+        2,
+    ),
     _ROUNDS := Target("`ials` as rounds", headline(keys=ROUNDS), _MLLIB, 5),
     Target("`ials` on a two-executor cluster", ON_CLUSTER, _MLLIB, 5),
     Target("`ials`, cold cache", cold(headline()), _MLLIB, None),
     Target("`ials` by `spark-submit`", headline("submit"), _MLLIB, None),
     Target(
         "`ials` from Python",
-        python("recommend/ials", {"ials": {}}, ["recommend"], "20m", IALS, **_LISTS),
+        python("recommend/ials", {"ials": {}}, ["recommend"], "20m", _MATCHED, **_LISTS),
         _MLLIB,
         None,
     ),
@@ -161,6 +171,12 @@ TARGETS = [
         peer("lightfm", "warp", "10m", _WARP, **_LISTS),
         5,
     ),
+    Target(
+        "`ials` and MLlib, both on the cluster",
+        ON_CLUSTER,
+        mllib_on_cluster("ials", "20m", FACTORS, **_LISTS),
+        5,
+    ),
 ]
 RUNS = [run for each in TARGETS for run in (replace(each.ours, repeated=bool(each.speedup)), each.peer)]
 _LOCAL_JOBS = [each for each in TARGETS if each.speedup and each.ours.name.startswith("cli/")]
@@ -178,7 +194,7 @@ def sections(records: Records) -> dict[str, str]:
         "Quality, ours / peer's",
         "Speedup",
     ]
-    measured = [each for each in (_MAIN, _BESIDE_IMPLICIT, _ROUNDS, _AUTO, _KNN) if each.found(records)]
+    measured = [each for each in (_MAIN, _DEFAULT, _ROUNDS, _AUTO, _KNN) if each.found(records)]
     return {
         "targets": table([*header, "Target"], (_row(each, records) for each in TARGETS)),
         "stages": _stages(records),
@@ -217,11 +233,24 @@ def _headline_row(target: Target, records: Records) -> list[str]:
 
 
 def _stages(records: Records) -> str:
-    whole = {each.ours.name: each for each in TARGETS if each.timed == "whole" and each.ours.name in records}
+    whole = [each for each in TARGETS if each.timed == "whole" and each.ours.name in records]
+    firsts: dict[str, Target] = {}
+    for each in whole:
+        firsts.setdefault(each.ours.name, each)
     rows = [
         [each.title, f"`{each.ours.table}`", *costs(records[name]), _cold(each.ours, records)]
-        for name, each in whole.items()
+        for name, each in firsts.items()
         if not each.ours.cold
+    ]
+    peers = {each.peer.name: each.peer for each in whole if each.peer.name in records}
+    rows += [
+        [
+            f"{run.who} `{name.split('/')[2]}`" + " on the cluster" * run.cluster,
+            f"`{run.table}`",
+            *costs(records[name]),
+            "",
+        ]
+        for name, run in peers.items()
     ]
     return table(["Job", "Table", *COST_HEADER, "Seconds, cold cache"], rows)
 
