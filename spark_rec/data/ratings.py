@@ -8,6 +8,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import DataType, StringType
 
 from spark_rec.data import values
+from spark_rec.data.clean_text import CleanText
 from spark_rec.data.ids import cast_ids, id_column
 from spark_rec.data.names import feedback_hint
 from spark_rec.data.profile import FLAW, Flaw
@@ -23,6 +24,8 @@ class Ratings:
     columns: dict[str, str]
     """The source column of each role."""
     key: str = "input.path"
+    clean: CleanText | None = None
+    """A faster way to the same rows, if none of them turns out to have a flaw."""
 
     @property
     def types(self) -> dict[str, DataType]:
@@ -40,7 +43,7 @@ class Ratings:
         for role, cast in ids.items():
             lost = cast.isNull() & (F.col(role).cast("string") != "")
             flaws.append(F.when(lost, _flaw(Flaw.FOREIGN_ID, F.col(role))))
-        return replace(self, rows=self.rows.withColumns({**ids, FLAW: F.coalesce(*flaws)}))
+        return replace(self, rows=self.rows.withColumns({**ids, FLAW: F.coalesce(*flaws)}), clean=None)
 
 
 def prepare_ratings(table: Table, settings: InputSettings, timed: bool = False) -> Ratings:
@@ -76,9 +79,11 @@ def prepare_ratings(table: Table, settings: InputSettings, timed: bool = False) 
         selected["context"] = values.context(table, settings.context)
     if flaws:
         selected[FLAW] = F.coalesce(*flaws)
-    return Ratings(
-        table.frame.select(*(each.alias(name) for name, each in selected.items())), roles, table.key
-    )
+    rows, clean = table.frame.select(*(each.alias(name) for name, each in selected.items())), None
+    if table.clean and not (settings.scale or settings.decimal or settings.date_format or settings.context):
+        sources = {"user": "user", "item": "item", "value": "rating", "time": "timestamp"}
+        clean = table.clean.of_roles({name: roles[sources[name]] for name in selected if name != FLAW})
+    return Ratings(rows, roles, table.key, clean)
 
 
 def _flaw(flaw: Flaw, sample: Column) -> Column:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -9,6 +10,9 @@ from pyspark.sql.types import DataType
 
 from spark_rec.data.failures import refuse, wrong_encoding
 from spark_rec.data.names import is_placeholder
+
+if TYPE_CHECKING:
+    from spark_rec.data.clean_text import CleanText
 
 CORRUPT = "_spark_rec_corrupt"
 """In a table read from text, the line that did not fit the columns; null for the others."""
@@ -30,6 +34,8 @@ class Table:
     separator: str | None = None
     head: Mapping[str, list[str]] = field(default_factory=dict)
     """The first non-empty values of each column of a text file."""
+    clean: "CleanText | None" = None
+    """The files of `frame`, if Arrow may try to parse them."""
 
     @classmethod
     def of(cls, frame: DataFrame, key: str = "the DataFrame") -> "Table":

@@ -24,12 +24,14 @@ from pyspark.sql.types import (
     StructType,
 )
 
+from spark_rec.data.clean_text import CleanText
 from spark_rec.data.dialect import PADDING, Dialect, has_quoted_line_breaks, sniff
 from spark_rec.data.failures import LONGEST_FIELD, refuse, wrong_encoding
 from spark_rec.data.names import fit
 from spark_rec.data.settings import InputSettings
 from spark_rec.data.table import CORRUPT, Table, column
 from spark_rec.errors import DataError
+from spark_rec.jvm.scans import mounted_files
 
 log = logging.getLogger(__name__)
 
@@ -144,10 +146,17 @@ class TextFiles:
         head = {
             name: [row[at] for row in dialect.rows if any(row[at : at + 1])] for at, name in enumerate(names)
         }
-        frame = frame.where(self._is_data(dialect, names))
-        return Table(
-            frame, self.key, dialect.header is not None, self.settings.encoding, dialect.separator, head
-        )
+        clean = None if multiline else self._clean(frame, dialect)
+        frame, has_header = frame.where(self._is_data(dialect, names)), dialect.header is not None
+        return Table(frame, self.key, has_header, self.settings.encoding, dialect.separator, head, clean)
+
+    def _clean(self, frame: DataFrame, dialect: Dialect) -> CleanText | None:
+        if self._charset != "utf-8" or dialect.titles or dialect.separator not in (",", ";", "\t", "|"):
+            return None
+        if not (files := mounted_files(frame)) or frame.columns != [*dialect.names, CORRUPT]:
+            return None
+        cores = frame.sparkSession.sparkContext.defaultParallelism
+        return CleanText(files, dialect.separator, dialect.header, dialect.names, cores)
 
     def _is_data(self, dialect: Dialect, names: list[str]) -> Column:
         """False for blank rows, titles and headers, in every file and wherever files were concatenated."""

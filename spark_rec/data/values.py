@@ -16,6 +16,9 @@ from spark_rec.errors import DataError
 CONTEXT_MARK = "\x1f"
 """Stands between the values of a context's columns."""
 
+MILLISECONDS_FROM = 1e11
+"""Exports that were joined may mix seconds and milliseconds; as seconds, this is the year 5138."""
+
 _THOUSANDS = r"^[+-]?[1-9]\d{{0,2}}([{}]\d{{3}})+$"
 _WHOLE = r"^(-?\d+)\.0+$"
 _SPACES = " \u00a0\u202f"
@@ -102,9 +105,8 @@ def time(table: Table, name: str, settings: InputSettings) -> Column:
 
 
 def _epoch_seconds(cell: Column) -> Column:
-    """Exports that were joined may mix seconds and milliseconds; 1e11 seconds is the year 5138."""
     count = cell.try_cast("double")
-    return F.when(count > 1e11, count / 1000).otherwise(count)
+    return F.when(count > MILLISECONDS_FROM, count / 1000).otherwise(count)
 
 
 def _seconds(cell: Column, patterns: Sequence[str], first: bool = False) -> Column:

@@ -81,7 +81,7 @@ def read_history(
     clocked = timed or bool(settings.time_keys)
     ratings = prepare_ratings(table, settings, clocked).cast(types or {})
     with reading(table.key):
-        source, notes = runner.read(ratings.rows, partial(_screen, clocked), narrow=True)
+        source, notes = runner.read(ratings.rows, partial(_screen, clocked), True, ratings.clean)
     profile = sum((profile for profile, _, _ in notes), Profile())
     found = settle_feedback(profile, ratings, settings, feedback)
     repeats = settings.duplicates or ("latest" if found.kind == "ratings" else "sum")

@@ -20,8 +20,7 @@ from pyspark.sql import types as T
 from pyspark.sql.pandas.types import from_arrow_type, to_arrow_schema
 
 from spark_rec.data.failures import unreadable
-from spark_rec.jvm.files import local_path
-from spark_rec.jvm.scans import parquet_scan
+from spark_rec.jvm.scans import parquet_columns
 
 _PLAIN = (T.IntegralType, T.FloatType, T.DoubleType, T.BooleanType, T.BinaryType)
 _BYTES_PER_TASK, _BYTES_PER_BATCH, _ROWS_PER_BATCH = 256 << 20, 16 << 20, 1 << 17
@@ -54,10 +53,8 @@ class ArrowScan:
     @classmethod
     def of(cls, frame: DataFrame) -> Self | None:
         """None where only Spark can read the frame, or can say what is wrong with its files."""
-        scan = parquet_scan(frame) if is_plain(frame.schema) else None
-        if not scan or not all(file.startswith("file:") for file in scan.files):
-            return None
-        found = [_row_groups(local_path(file), scan.sources) for file in scan.files]
+        files, sources = parquet_columns(frame) if is_plain(frame.schema) else ([], [])
+        found = [_row_groups(file, sources) for file in files]
         groups = [group for some in found for group in some or ()]
         if None in found or not groups:
             return None
@@ -66,7 +63,7 @@ class ArrowScan:
         tasks: dict[int, list[_RowGroup]] = {}
         for group, end in zip(groups, ends, strict=True):
             tasks.setdefault(int((end - group.bytes / 2) / ends[-1] * count), []).append(group)
-        names = [source.name for source in scan.sources]
+        names = [name for name, _ in sources]
         return cls(list(tasks.values()), names, to_arrow_schema(frame.schema))
 
     def batches(self, task: int) -> Iterator[pa.RecordBatch]:
@@ -84,13 +81,12 @@ class ArrowScan:
                 raise unreadable(str(group.file), error) from None
 
 
-def _row_groups(file: Path, columns: list[T.StructField]) -> list[_RowGroup] | None:
+def _row_groups(file: Path, columns: list[tuple[str, str]]) -> list[_RowGroup] | None:
     """None unless the file has these very columns."""
     with suppress(OSError, KeyError, pa.ArrowException, PySparkTypeError), pa.OSFile(str(file)) as stream:
         footer = pq.read_metadata(stream)
         schema = footer.schema.to_arrow_schema()
-        stored = [from_arrow_type(schema.field(each.name).type).simpleString() for each in columns]
-        if stored == [each.dataType.simpleString() for each in columns]:
+        if all(from_arrow_type(schema.field(name).type).simpleString() == kind for name, kind in columns):
             groups = map(footer.row_group, range(footer.num_row_groups))
             return [
                 _RowGroup(file, number, group.num_rows, max(group.total_byte_size, 1))

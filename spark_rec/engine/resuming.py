@@ -27,6 +27,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import NumericType, StringType
 
+from spark_rec.data.clean_text import CleanText
 from spark_rec.engine.dataflow import Blocked, Source, T
 from spark_rec.engine.journal import Call, Journal, traced
 from spark_rec.engine.plan import Node
@@ -66,7 +67,11 @@ class ResumingEngine(RoundsEngine):
         return int(file.read_text())
 
     def read(
-        self, rows: DataFrame, convert: Callable[[pa.Table], tuple[T, Any]], narrow: bool
+        self,
+        rows: DataFrame,
+        convert: Callable[[pa.Table], tuple[T, Any]],
+        narrow: bool,
+        clean: CleanText | None,
     ) -> tuple[Source[T], list[Any]]:
         """The rows enter the trace as the sum of their hashes, which no order or partitioning changes."""
 
@@ -75,7 +80,7 @@ class ResumingEngine(RoundsEngine):
             chunk, note = convert(table.remove_column(last))
             return chunk, (note, int(table.column(last).to_numpy().view(np.uint64).sum()))
 
-        source, notes = super().read(_with_hashes(rows), summed, narrow)
+        source, notes = super().read(_with_hashes(rows), summed, narrow, None)
         total = sum(part for _, part in notes) % 2**64
         self._trace = traced(self._trace, rows.schema.simpleString(), convert, total)
         return source, [note for note, _ in notes]

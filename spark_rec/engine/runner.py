@@ -10,6 +10,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import StructType
 
+from spark_rec.data.clean_text import CleanText
 from spark_rec.engine.dataflow import Blocked, Source, T
 from spark_rec.engine.resuming import ResumingEngine
 from spark_rec.engine.rounds import RoundsEngine
@@ -51,10 +52,17 @@ class Runner:
         self.close()
 
     def read(
-        self, rows: DataFrame, convert: Callable[[pa.Table], tuple[T, Any]], narrow: bool = False
+        self,
+        rows: DataFrame,
+        convert: Callable[[pa.Table], tuple[T, Any]],
+        narrow: bool = False,
+        clean: CleanText | None = None,
     ) -> tuple[Source[T], list[Any]]:
-        """Evaluate `rows` once. `convert` makes some rows into a chunk and a note. The notes come back."""
-        return self._engine.read(rows, convert, narrow)
+        """Evaluate `rows` once. `convert` makes some rows into a chunk and a note. The notes come back.
+
+        `narrow` rows are all short, and `clean` is a faster way to them that may not get through.
+        """
+        return self._engine.read(rows, convert, narrow, clean)
 
     def read_table(self, rows: DataFrame) -> tuple[Source[pa.Table], int]:
         """`rows` as they are, and their number. There is always a chunk, which carries the types."""

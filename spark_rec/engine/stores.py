@@ -16,6 +16,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
+from spark_rec.data.clean_text import CleanText, Unclean
 from spark_rec.engine.cells import CELL_BYTES, SCHEMA, Parcel, pack, unpack
 from spark_rec.engine.parquet import ArrowScan, write_part
 from spark_rec.jvm import PANDAS_DOUBT
@@ -26,6 +27,7 @@ from spark_rec.jvm.workers import own_workers
 CELLS = from_arrow_schema(SCHEMA)
 NOTES = -1
 """The slot of values that go straight to the driver."""
+_UNCLEAN = -2
 
 _CHUNK_ROWS, _CHUNK_BYTES = 1 << 20, 64 << 20
 _ARROW = {
@@ -110,26 +112,34 @@ def engine_settings(spark: SparkSession, blocks: int = 1) -> Iterator[None]:
 
 
 def read_chunks(
-    rows: DataFrame, slot: int, convert: Callable[[pa.Table], tuple[Any, Any]], narrow: bool
+    rows: DataFrame,
+    slot: int,
+    convert: Callable[[pa.Table], tuple[Any, Any]],
+    narrow: bool,
+    clean: CleanText | None = None,
 ) -> Store:
     """Evaluate `rows` once. `convert` turns some of them into a chunk to keep and a note for the driver."""
-    if scan := ArrowScan.of(rows):
-        rows = rows.sparkSession.range(len(scan.tasks), numPartitions=len(scan.tasks))
+    spark, scan = rows.sparkSession, clean or ArrowScan.of(rows)
 
     def read(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         task = _task().partitionId()
         # A task that reads its own files is sent only a row that starts it.
-        batches = chain.from_iterable(scan.batches(task) for _ in batches) if scan else batches
-        for number, table in enumerate(_regroup(pa.table(batch) for batch in batches), task << 32):
-            chunk, note = convert(table)
-            yield from pack([Parcel(0, slot, number, chunk), Parcel(0, NOTES, number, note)])
+        batches = chain.from_iterable(scan.batches(task) for _ in list(batches)) if scan else batches
+        try:
+            for number, table in enumerate(_regroup(map(pa.table, batches)), task << 32):
+                chunk, note = convert(table)
+                yield from pack([Parcel(0, slot, number, chunk), Parcel(0, NOTES, number, note)])
+        except Unclean:
+            yield from pack([Parcel(0, _UNCLEAN, task, None)])
 
+    start = spark.range(len(scan.tasks), numPartitions=len(scan.tasks)) if scan else rows
     # The query behind `rows` is the caller's, and keeps the caller's planner settings.
-    with (
-        overriding(rows.sparkSession, _ARROW | _ANY_ENCODING | (_UNMEASURED if narrow else {})),
-        _python_tasks(rows.sparkSession),
-    ):
-        return Store(rows.mapInArrow(read, CELLS), [NOTES])
+    with overriding(spark, _ARROW | _ANY_ENCODING | (_UNMEASURED if narrow else {})), _python_tasks(spark):
+        store = Store(start.mapInArrow(read, CELLS), [NOTES])
+    if not store.sizes[_UNCLEAN]:
+        return store
+    store.checkpoint.release()
+    return read_chunks(rows, slot, convert, narrow)
 
 
 def _task() -> TaskContext:

@@ -1,60 +1,72 @@
-"""Telling from a DataFrame's plan that it is no more than some columns of Parquet files."""
+"""What a DataFrame's plan tells of the files behind it, so that tasks may read those themselves."""
 
-import json
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
+from spark_rec.jvm.files import local_path
+
 _PARQUET = "org.apache.spark.sql.execution.datasources.parquet.ParquetFileFormat"
 _MOST_FILES = 1000  # the driver looks at each
 # Java and Arrow agree on these casts, and none of them can fail.
-_CASTS = {T.FloatType(): (T.IntegralType, T.FloatType, T.DoubleType), T.LongType(): (T.IntegralType,)}
+_WHOLE = "tinyint", "smallint", "int", "bigint"
+_CASTS = {"float": (*_WHOLE, "float", "double"), "bigint": _WHOLE}
 
 
-class ParquetScan(NamedTuple):
-    files: list[str]
-    """Qualified, as `Location` has them."""
-    sources: list[T.StructField]
-    """For each column of the frame, the files' column that it is, or is cast from."""
+def mounted_files(frame: DataFrame) -> list[Path]:
+    """The files that a frame reads whole, if they are few and on a mounted file system. Otherwise none."""
+    plan = frame._jdf.queryExecution().analyzed()
+    return _files(frame, plan.relation()) if _reads_files(plan) else []
 
 
-def parquet_scan(frame: DataFrame) -> ParquetScan | None:
-    """None if the frame filters, computes, joins or caches anything, or has another source."""
-    jvm: Any = frame.sparkSession._jvm
+def parquet_columns(frame: DataFrame) -> tuple[list[Path], list[tuple[str, str]]]:
+    """`mounted_files`, if the frame is no more than some columns of Parquet files.
+
+    With them come the name and the type, in the files, of each column of the frame.
+    """
     plan = frame._jdf.queryExecution().optimizedPlan()
     leaf, columns = (plan.child(), plan.projectList()) if _is(plan, "Project") else (plan, plan.output())
-    if not _is(leaf, "LogicalRelation"):
-        return None
-    relation = leaf.relation()
-    if not _class_of(relation).endswith(".HadoopFsRelation") or _class_of(relation.fileFormat()) != _PARQUET:
-        return None
+    if not _reads_files(leaf) or _class_of((relation := leaf.relation()).fileFormat()) != _PARQUET:
+        return [], []
+    partitions = {name.lower() for name in relation.partitionSchema().fieldNames()}
+    found = (_source(*both) for both in zip(_items(columns), frame.schema, strict=True))
+    sources = [source for source in found if source and source[0].lower() not in partitions]
+    return (_files(frame, relation), sources) if len(sources) == len(frame.schema) else ([], [])
+
+
+def _reads_files(plan: Any) -> bool:
+    return _is(plan, "LogicalRelation") and _class_of(plan.relation()).endswith(".HadoopFsRelation")
+
+
+def _files(frame: DataFrame, relation: Any) -> list[Path]:
+    jvm = frame.sparkSession._jvm
     options = getattr(jvm, "org.apache.spark.sql.catalyst.FileSourceOptions")(relation.options())
     if options.ignoreCorruptFiles() or options.ignoreMissingFiles():
-        return None
-    sources = [_source(*both) for both in zip(_items(columns), frame.schema, strict=True)]
-    partitions = {name.lower() for name in relation.partitionSchema().fieldNames()}
-    if not all(source and source.name.lower() not in partitions for source in sources):
-        return None
-
-    no_filters, files = plan.children().take(0), []
+        return []
+    no_filters, files = getattr(getattr(jvm, "scala.collection.immutable.Nil$"), "MODULE$"), list[Path]()
     for folder in _items(relation.location().listFiles(no_filters, no_filters)):
         if len(files) + folder.files().size() > _MOST_FILES:
-            return None
-        files += [file.getPath().toString() for file in _items(folder.files())]
-    return ParquetScan(files, list(filter(None, sources)))
+            return []
+        for file in _items(folder.files()):
+            if not (path := file.getPath().toString()).startswith("file:"):
+                return []
+            files.append(local_path(path))
+    return files
 
 
-def _source(column: Any, result: T.StructField) -> T.StructField | None:
+def _source(column: Any, result: T.StructField) -> tuple[str, str] | None:
     column = column.child() if _is(column, "Alias") else column
     cast = _is(column, "Cast")
     column = column.child() if cast else column
     if not _is(column, "AttributeReference") or column.metadata().contains("parquet.field.id"):
         return None
-    kind = T._parse_datatype_json_value(json.loads(column.dataType().json())) if cast else result.dataType
-    if cast and not isinstance(kind, _CASTS.get(result.dataType, ())):
-        return None
-    return T.StructField(column.name(), kind)
+    kind = column.dataType().catalogString()
+    return (
+        None if cast and kind not in _CASTS.get(result.dataType.simpleString(), ()) else (column.name(), kind)
+    )
 
 
 def _is(node: Any, name: str) -> bool:
@@ -65,6 +77,6 @@ def _class_of(value: Any) -> str:
     return str(value.getClass().getName())
 
 
-def _items(sequence: Any) -> Any:
+def _items(sequence: Any) -> Iterator[Any]:
     each = sequence.iterator()
     return (each.next() for _ in range(sequence.size()))
