@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spark_rec.kernels.compile import inlined
+from spark_rec.kernels.compile import inlined, kernel
 from spark_rec.kernels.pair_sums import ZERO, Operands, accumulate, difference, pearson, ratio
 from spark_rec.kernels.spearman import correlate_ranks
 
@@ -64,7 +64,7 @@ def by_ranks(formula: Formula) -> bool | None:
     return formula.kind == SPEARMAN or None
 
 
-@inlined
+@kernel
 def similarities(
     row: int, data: Operands, formula: Formula, room: Workspace, ranks: bool | None
 ) -> tuple[np.ndarray, np.ndarray]:
