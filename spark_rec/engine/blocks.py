@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from spark_rec.engine.dataflow import Blocked, Engine, Source, each, exchange
 from spark_rec.engine.ids import by_home, encode, find, homes, merge
@@ -222,10 +223,25 @@ def build_blocks(
 
 def transpose(by_row: Blocked[Block]) -> Blocked[Block]:
     """The same entries in blocks of columns. Every column id gets a row, even one with no entries."""
-    blocks = by_row.engine.blocks
+    return each(_turned, exchange(each(_by_column_home, by_row, by_row.engine.blocks)))
 
-    def split(block: Block) -> dict[int, Entries]:
-        cells = block.entries()
-        return Entries(cells.column_ids, cells.row_ids, cells.columns, cells.rows, cells.values).split(blocks)
 
-    return each(lambda inbox: Block.assemble(inbox.values()), exchange(each(split, by_row)))
+def _by_column_home(block: Block, blocks: int) -> dict[int, Block]:
+    places = homes(block.column_ids, blocks)
+    pieces = zip(block.matrix.dealt(places, blocks), group(places, blocks), strict=True)
+    return {
+        home: Block(block.ids.take(rows), block.column_ids.take(columns), matrix)
+        for home, ((rows, matrix), columns) in enumerate(pieces)
+    }
+
+
+def _turned(inbox: dict[int, Block]) -> Block:
+    """No two pieces share a row, so there are no repeats to settle."""
+    pieces = list(inbox.values())
+    ids, places = merge([piece.column_ids for piece in pieces])
+    matrix = Csr.stacked(
+        [piece.matrix.renumbered(at, len(ids)) for piece, at in zip(pieces, places, strict=True)]
+    )
+    row_ids = pa.concat_arrays([piece.ids for piece in pieces])
+    order = pc.sort_indices(row_ids).to_numpy()
+    return Block(ids, row_ids.take(order), matrix.take(order).transposed())

@@ -18,6 +18,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 _ADDRESS = "SPARK_REC_STANDBY"
 _STREAMS = [0, 1, 2]
@@ -108,7 +109,18 @@ def _become_daemon(stub: socket.socket) -> None:
         os.close(stream)
     sys.argv, environment = json.load(stub.makefile())
     os.environ.update(environment)
-    import_module("pyspark.daemon").manager()
+    daemon: Any = import_module("pyspark.daemon")
+    work = daemon.worker
+
+    def quietly(*arguments: Any) -> Any:
+        """An idle worker would print a traceback when Spark stops and closes its socket."""
+        try:
+            return work(*arguments)
+        except BrokenPipeError:
+            return 1
+
+    daemon.worker = quietly
+    daemon.manager()
 
 
 def _hand_over(address: str) -> None:

@@ -12,7 +12,8 @@ from numba import njit
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first use, cached on disk, without the GIL so that threads can run blocks side by side."""
-    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    # A kernel that is first compiled from an inlined function would otherwise inherit `forceinline`.
+    options = {"forceinline": False, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     _prefer_executor_folder()
     with suppress(RuntimeError):  # Numba found no folder that it may write to.
         cached = njit(cache=True, **options)(function)

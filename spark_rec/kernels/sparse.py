@@ -1,5 +1,6 @@
 """Compressed sparse rows, and the linear-time rearrangements that build blocks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -55,13 +56,51 @@ class Csr:
         if keep.all():
             return self
         kept = np.flatnonzero(keep)
-        return self._pick(np.searchsorted(kept, self.indptr), kept)
+        values = None if self.values is None else self.values[kept]
+        return Csr(np.searchsorted(kept, self.indptr), self.indices[kept], values, self.width)
 
     def take(self, rows: np.ndarray) -> "Csr":
         """The given rows, in that order. Row -1 is an empty one."""
-        sizes = np.append(self.sizes, 0)[rows]
-        indptr = np.concatenate([[0], np.cumsum(sizes)])
-        return self._pick(indptr, np.repeat(self.indptr[rows] - indptr[:-1], sizes) + np.arange(indptr[-1]))
+        indptr = np.concatenate([[0], np.cumsum(np.append(self.sizes, 0)[rows])])
+
+        def taken(entries: np.ndarray) -> np.ndarray:
+            _copy_runs(entries, self.indptr[rows], out := np.empty(indptr[-1], entries.dtype), indptr)
+            return out
+
+        return Csr(
+            indptr, taken(self.indices), None if self.values is None else taken(self.values), self.width
+        )
+
+    def dealt(self, homes: np.ndarray, count: int) -> list[tuple[np.ndarray, "Csr"]]:
+        """For each home below `count`, the rows with entries in its columns, and the matrix of just those."""
+        columns, local = group(homes, count), np.empty(self.width, np.int32)
+        for own in columns:
+            local[own] = np.arange(len(own))
+        sizes = np.bincount(homes, tally(self.indices, self.width), count).astype(np.int64)
+        # Each home has a stretch of the arrays of entries, and one of those of rows, with room for an end.
+        entries, runs = (np.cumsum(room) - room for room in (sizes, np.minimum(sizes, len(self)) + 1))
+        room = int(runs[-1] + min(sizes[-1], len(self)) + 1)
+        new = np.empty_like(self.indices), np.empty_like(_or_empty(self.values))
+        rows, starts, ends = np.empty(room, np.int32), np.empty(room, np.int64), runs.copy()
+        old = self.indptr, self.indices, _or_empty(self.values)
+        _deal(*old, homes, local, entries.copy(), ends, *new, rows, starts)
+        starts[ends] = entries + sizes
+        pieces = []
+        for own, first, size, run, end in zip(columns, entries, sizes, runs, ends, strict=True):
+            indices, values = (array[first : first + size] for array in new)
+            piece = Csr(
+                starts[run : end + 1] - first, indices, None if self.values is None else values, len(own)
+            )
+            pieces.append((rows[run:end], piece))
+        return pieces
+
+    @staticmethod
+    def stacked(parts: Sequence["Csr"]) -> "Csr":
+        """The rows of each in turn."""
+        indptr = np.concatenate([[0], np.cumsum(np.concatenate([part.sizes for part in parts]))])
+        plain = all(part.values is None for part in parts)
+        values = None if plain else np.concatenate([part.data for part in parts])
+        return Csr(indptr, np.concatenate([part.indices for part in parts]), values, parts[0].width)
 
     def renumbered(self, columns: np.ndarray, width: int) -> "Csr":
         """Column c becomes `columns[c]`, or is dropped where that is -1. `columns` must keep the order."""
@@ -71,11 +110,6 @@ class Csr:
     def transposed(self) -> "Csr":
         indptr, indices, values = _bucket(self.indices, self.entry_rows(), _or_empty(self.values), self.width)
         return Csr(indptr, indices, None if self.values is None else values, len(self))
-
-    def _pick(self, indptr: np.ndarray, entries: np.ndarray) -> "Csr":
-        return Csr(
-            indptr, self.indices[entries], None if self.values is None else self.values[entries], self.width
-        )
 
 
 def _unpacked(indptr: np.ndarray, indices: np.ndarray, values: np.ndarray | None, width: int) -> Csr:
@@ -166,3 +200,38 @@ def _fill_buckets(
         new_indices[place] = indices[at]
         if len(values):
             new_values[place] = values[at]
+
+
+@kernel
+def _copy_runs(source: np.ndarray, starts: np.ndarray, target: np.ndarray, bounds: np.ndarray) -> None:
+    for run in range(len(starts)):
+        into, some = target[bounds[run] : bounds[run + 1]], source[starts[run] :]
+        for at in range(len(into)):
+            into[at] = some[at]
+
+
+@kernel
+def _deal(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    values: np.ndarray,
+    homes: np.ndarray,
+    local: np.ndarray,
+    next_entry: np.ndarray,
+    next_run: np.ndarray,
+    new_indices: np.ndarray,
+    new_values: np.ndarray,
+    run_rows: np.ndarray,
+    run_starts: np.ndarray,
+) -> None:
+    last_row = np.full(len(next_run), -1)
+    for row in range(len(indptr) - 1):
+        for at in range(indptr[row], indptr[row + 1]):
+            home = homes[indices[at]]
+            place = next_entry[home]
+            if last_row[home] != row:
+                last_row[home], run_rows[next_run[home]], run_starts[next_run[home]] = row, row, place
+                next_run[home] += 1
+            next_entry[home], new_indices[place] = place + 1, local[indices[at]]
+            if len(values):
+                new_values[place] = values[at]

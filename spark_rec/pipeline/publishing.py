@@ -79,7 +79,9 @@ def publish(spark: SparkSession, job: Job, question: Question | None) -> dict[st
             tables = {key: read_table(spark, path, job.input, key) for key, path in given.items()}
             start = read_start(runner, job, tables, question.asks if question else None)
             asked = {question.name: question.prepare(runner, tables, start)} if question else {}
-        layout = runner.lay_out(start.size, start.model.width)
+        # While lists are merged, an entry takes the room of two factors.
+        listed = 2 * job.recommend.top_n if question and question.asks == "lists" else 0
+        layout = runner.lay_out(start.size, max(start.model.width, listed))
         fitted, answers, glimpse = runner.run(_program, start, asked, reporter.sampler)
         manifest = {
             "settings": job.model_dump(mode="json"),

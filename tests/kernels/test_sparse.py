@@ -64,3 +64,13 @@ def test_repeats_equal_a_group_by_in_any_row_order(rule, seed):
         matrix = settle_repeats(rows, columns, values.astype(np.float32), times, (5, 4), rule)
         assert list(zip(matrix.entry_rows(), matrix.indices, strict=True)) == list(expected.index)
         np.testing.assert_allclose(matrix.data, expected, rtol=1e-6)
+
+
+@given(seeds, st.integers(1, 5))
+def test_dealing_gives_each_home_its_columns_and_only_the_rows_that_use_them(seed, count):
+    rng, dense = random_dense(seed)
+    homes = rng.integers(count, size=dense.shape[1], dtype=np.int32)
+    for home, (rows, piece) in enumerate(csr(dense).dealt(homes, count)):
+        own = dense[:, homes == home]
+        np.testing.assert_array_equal(rows, np.flatnonzero(own.any(axis=1)))
+        np.testing.assert_array_equal(dense_of(Csr.stacked([piece, piece])), np.vstack([own[rows]] * 2))
