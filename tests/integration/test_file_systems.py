@@ -14,7 +14,7 @@ def root(request, spark):
 
 
 def current(spark, output, name="recommendations"):
-    """The table, found as docs/storage.md tells a reader to."""
+    """The table, found as docs/operations.md tells a reader to."""
     run = max(each.name for each in (output / name).children()).split("-", 2)[2]
     return spark.read.parquet(f"{output}/_runs/{run}/{name}")
 
