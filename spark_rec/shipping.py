@@ -19,10 +19,10 @@ _FROM_THE_CLUSTER = "pyspark"
 
 
 @cache
-def code_digest() -> str:
-    """The same for the same source, whether it is in a folder or a zip."""
+def code_digest(*part: str) -> str:
+    """Of the package or a folder of it. The same for the same source, whether it is in a folder or a zip."""
     digest = hashlib.sha256()
-    for name, file in _files(resources.files(_PACKAGE), _PACKAGE):
+    for name, file in _files(resources.files(".".join([_PACKAGE, *part])), _PACKAGE):
         digest.update(name.encode() + hashlib.sha256(file.read_bytes()).digest())
     return digest.hexdigest()
 

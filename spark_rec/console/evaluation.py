@@ -2,13 +2,15 @@
 
 from spark_rec.console.tables import print_table
 from spark_rec.evaluation.results import Estimate, Evaluation
+from spark_rec.recommend.metrics import Metric
 from spark_rec.report.comparison import Comparison
 
 
 def print_evaluation(evaluation: Evaluation) -> None:
     """The models side by side, the best one against each other, and the main metrics by history size."""
     results, comparison = evaluation.results, Comparison(evaluation)
-    asked = [name for name in comparison.metrics if any(name in values for values in evaluation.values())]
+    asked = list(dict.fromkeys(name for values in evaluation.values() for name in values))
+    asked.sort(key=lambda name: not Metric.parse(name).of_ratings)
     rows = ([name, *(_spelled(each.estimates.get(name)) for each in results.values())] for name in asked)
     print_table(["metric", *results], rows, f"Split: {evaluation.split}. In brackets: 95% intervals.")
 
@@ -18,7 +20,7 @@ def print_evaluation(evaluation: Evaluation) -> None:
             ["metric", "best", "against", "difference", "p"], rows, "\nPaired tests, on the same users"
         )
 
-    for name in comparison.headlines:
+    for name in comparison.headlines or asked[:1]:
         groups = comparison.by_history(name)
         by_size = (
             [size, f"{users:,}", *(each.get(size) for each in groups.values())]

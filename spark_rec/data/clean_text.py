@@ -53,6 +53,9 @@ class CleanText:
 
     def of_roles(self, roles: Mapping[str, str]) -> Self | None:
         """Ready to scan, unless the first lines already show that the files are unclean."""
+        # Only Spark can check a file against Hadoop's checksums of it.
+        if any(file.with_name(f".{file.name}.crc").exists() for file in self.files):
+            return None
         scan = replace(self, roles=roles)
         try:
             list(scan._read(_Piece(self.files[0], 0, _PROBE_BYTES)))
@@ -60,7 +63,7 @@ class CleanText:
             return None
         sizes = {file: file.stat().st_size for file in self.files}
         pieces = [
-            _Piece(file, start, start + _PIECE_BYTES)
+            _Piece(file, start, min(start + _PIECE_BYTES, size))
             for file, size in sizes.items()
             for start in range(0, size, _PIECE_BYTES)
         ]

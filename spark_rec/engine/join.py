@@ -33,17 +33,9 @@ class Tile:
         """A matrix with the candidates as columns, and the row of each id. Unknown ids share an empty one."""
         pieces, width = self.pieces[number], len(self.candidates)
         blank = Csr(np.zeros(2, np.int64), np.empty(0, np.int32), None, width)
-        matrix = stacked([*(piece.against(self.candidates.ids) for piece in pieces), blank])
+        matrix = Csr.stacked([*(piece.against(self.candidates.ids) for piece in pieces), blank])
         rows = find(ids, pa.concat_arrays([piece.ids for piece in pieces]))
         return matrix, np.where(rows < 0, np.int32(len(matrix) - 1), rows)
-
-
-def stacked(parts: Sequence[Csr]) -> Csr:
-    """The rows of each part in turn."""
-    indptr = np.cumsum(np.concatenate([[0], *(part.sizes for part in parts)]))
-    binary = all(part.values is None for part in parts)
-    values = None if binary else np.concatenate([part.data for part in parts])
-    return Csr(indptr, np.concatenate([part.indices for part in parts]), values, parts[-1].width)
 
 
 def block_join(

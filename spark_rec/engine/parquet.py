@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -20,10 +21,13 @@ from pyspark.sql import types as T
 from pyspark.sql.pandas.types import from_arrow_type, to_arrow_schema
 
 from spark_rec.data.failures import unreadable
+from spark_rec.jvm.files import encrypts_parquet
 from spark_rec.jvm.scans import parquet_columns
 
 _PLAIN = (T.IntegralType, T.FloatType, T.DoubleType, T.BooleanType, T.BinaryType)
-_BYTES_PER_TASK, _BYTES_PER_BATCH, _ROWS_PER_BATCH = 256 << 20, 16 << 20, 1 << 17
+_BYTES_PER_TASK = 256 << 20
+# A footer does not tell how long the rows are once they are decoded.
+_NARROW_ROWS, _WIDE_ROWS = 1 << 17, 1 << 11
 
 
 def is_plain(kind: T.DataType) -> bool:
@@ -37,8 +41,8 @@ def is_plain(kind: T.DataType) -> bool:
 
 class _RowGroup(NamedTuple):
     file: Path
+    stamp: tuple[int, int]
     number: int
-    rows: int
     bytes: int
 
 
@@ -49,11 +53,14 @@ class ArrowScan:
     tasks: list[list[_RowGroup]]
     names: list[str]
     schema: pa.Schema
+    rows_per_batch: int
 
     @classmethod
-    def of(cls, frame: DataFrame) -> Self | None:
+    def of(cls, frame: DataFrame, narrow: bool = False) -> Self | None:
         """None where only Spark can read the frame, or can say what is wrong with its files."""
-        files, sources = parquet_columns(frame) if is_plain(frame.schema) else ([], [])
+        if not is_plain(frame.schema) or encrypts_parquet(frame.sparkSession):
+            return None
+        files, sources = parquet_columns(frame)
         found = [_row_groups(file, sources) for file in files]
         groups = [group for some in found for group in some or ()]
         if None in found or not groups:
@@ -64,32 +71,46 @@ class ArrowScan:
         for group, end in zip(groups, ends, strict=True):
             tasks.setdefault(int((end - group.bytes / 2) / ends[-1] * count), []).append(group)
         names = [name for name, _ in sources]
-        return cls(list(tasks.values()), names, to_arrow_schema(frame.schema))
+        return cls(
+            list(tasks.values()), names, to_arrow_schema(frame.schema), _NARROW_ROWS if narrow else _WIDE_ROWS
+        )
 
     def batches(self, task: int) -> Iterator[pa.RecordBatch]:
-        distinct = list(dict.fromkeys(self.names))
-        for group in self.tasks[task]:
-            rows = min(_ROWS_PER_BATCH, math.ceil(group.rows * _BYTES_PER_BATCH / group.bytes))
+        for (file, stamp), groups in groupby(self.tasks[task], lambda group: (group.file, group.stamp)):
             try:
-                with pa.OSFile(str(group.file)) as stream:
-                    file = pq.ParquetFile(stream, buffer_size=1 << 20, page_checksum_verification=True)
-                    for batch in file.iter_batches(rows, [group.number], distinct, use_threads=False):
-                        columns = zip(self.names, self.schema.types, strict=True)
-                        arrays = [batch[name].cast(kind, safe=False) for name, kind in columns]
-                        yield pa.record_batch(arrays, schema=self.schema)
-            except (OSError, pa.ArrowInvalid) as error:
-                raise unreadable(str(group.file), error) from None
+                yield from self._read(file, [group.number for group in groups])
+                if _stamp(file) != stamp:
+                    raise OSError("it has changed since the job started")
+            except (OSError, pa.ArrowException) as error:
+                raise unreadable(str(file), error) from None
+
+    def _read(self, file: Path, groups: list[int]) -> Iterator[pa.RecordBatch]:
+        distinct = list(dict.fromkeys(self.names))
+        with pa.OSFile(str(file)) as stream:
+            reader = pq.ParquetFile(
+                stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+            )
+            for batch in reader.iter_batches(self.rows_per_batch, groups, distinct, use_threads=False):
+                columns = zip(self.names, self.schema.types, strict=True)
+                yield pa.record_batch(
+                    [batch[name].cast(kind, safe=False) for name, kind in columns], schema=self.schema
+                )
+
+
+def _stamp(file: Path) -> tuple[int, int]:
+    status = file.stat()
+    return status.st_size, int(status.st_mtime)
 
 
 def _row_groups(file: Path, columns: list[tuple[str, str]]) -> list[_RowGroup] | None:
     """None unless the file has these very columns."""
     with suppress(OSError, KeyError, pa.ArrowException, PySparkTypeError), pa.OSFile(str(file)) as stream:
-        footer = pq.read_metadata(stream)
+        stamp, footer = _stamp(file), pq.read_metadata(stream)
         schema = footer.schema.to_arrow_schema()
         if all(from_arrow_type(schema.field(name).type).simpleString() == kind for name, kind in columns):
             groups = map(footer.row_group, range(footer.num_row_groups))
             return [
-                _RowGroup(file, number, group.num_rows, max(group.total_byte_size, 1))
+                _RowGroup(file, stamp, number, max(group.total_byte_size, 1))
                 for number, group in enumerate(groups)
                 if group.num_rows
             ]
@@ -98,8 +119,9 @@ def _row_groups(file: Path, columns: list[tuple[str, str]]) -> list[_RowGroup] |
 
 def write_part(file: Path, schema: pa.Schema, tables: Iterable[pa.Table], attempt: int) -> None:
     """Each table is a row group. The file appears whole, and a repeated task replaces it with its equal."""
-    file.parent.mkdir(parents=True, exist_ok=True)
-    draft = file.with_name(f".{file.name}.{attempt}")
+    if not file.parent.is_dir():
+        return  # The count of rows tells the driver that this executor has other storage.
+    draft = file.with_name(f".{file.name}.{attempt}.draft")
     # Nearly every float is distinct, so a dictionary of them is wasted work.
     coded = [each.name for each in schema if not pa.types.is_floating(each.type)]
     try:
@@ -112,3 +134,10 @@ def write_part(file: Path, schema: pa.Schema, tables: Iterable[pa.Table], attemp
         draft.replace(file)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def finish_folder(folder: Path) -> None:
+    """Remove what killed tasks have left, and mark the folder as Spark does."""
+    for draft in folder.glob(".*.draft"):
+        draft.unlink(missing_ok=True)
+    (folder / "_SUCCESS").touch()

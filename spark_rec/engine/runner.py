@@ -17,7 +17,7 @@ from spark_rec.engine.rounds import RoundsEngine
 from spark_rec.engine.settings import EngineSettings
 from spark_rec.engine.single import run_single
 from spark_rec.engine.sizing import Layout, Size, choose_layout
-from spark_rec.engine.stores import rows_of, write_parts
+from spark_rec.engine.stores import parts_writer, rows_of
 from spark_rec.errors import ConfigError
 from spark_rec.jvm.files import Location
 from spark_rec.jvm.machine import is_local, machine_memory
@@ -101,12 +101,12 @@ class Runner:
         self._refuse_if_closed()
         return rows_of(self._engine.export(value), convert, schema)
 
-    def write(
+    def writer(
         self, value: Blocked[T], convert: Callable[[T], Iterable[pa.Table]], schema: StructType, folder: Path
-    ) -> None:
-        """The same rows, of plain types, as Parquet files in a folder that every executor has mounted."""
+    ) -> DataFrame:
+        """A query that writes those rows, of plain types, into a folder that every executor has mounted."""
         self._refuse_if_closed()
-        write_parts(self._engine.export(value), convert, to_arrow_schema(schema), folder)
+        return parts_writer(self._engine.export(value), convert, to_arrow_schema(schema), folder)
 
     def close(self) -> None:
         self._closed = True

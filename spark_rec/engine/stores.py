@@ -119,7 +119,7 @@ def read_chunks(
     clean: CleanText | None = None,
 ) -> Store:
     """Evaluate `rows` once. `convert` turns some of them into a chunk to keep and a note for the driver."""
-    spark, scan = rows.sparkSession, clean or ArrowScan.of(rows)
+    spark, scan = rows.sparkSession, clean or ArrowScan.of(rows, narrow)
 
     def read(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         task = _task().partitionId()
@@ -150,11 +150,13 @@ def _task() -> TaskContext:
 
 def _regroup(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     held: list[pa.Table] = []
+    rows = size = 0
     for table in tables:
         held.append(table)
-        if sum(map(len, held)) >= _CHUNK_ROWS or sum(each.nbytes for each in held) >= _CHUNK_BYTES:
+        rows, size = rows + len(table), size + table.nbytes
+        if rows >= _CHUNK_ROWS or size >= _CHUNK_BYTES:
             yield pa.concat_tables(held)
-            held = []
+            held, rows, size = [], 0, 0
     if held:
         yield pa.concat_tables(held)
 
@@ -171,10 +173,10 @@ def rows_of(cells: DataFrame, convert: Callable[[Any], Iterable[pa.Table]], sche
         return cells.mapInArrow(write, schema)
 
 
-def write_parts(
+def parts_writer(
     cells: DataFrame, convert: Callable[[Any], Iterable[pa.Table]], schema: pa.Schema, folder: Path
-) -> None:
-    """Stored parts as Parquet files: one for the first block, and one for each other that has rows."""
+) -> DataFrame:
+    """A query that writes a Parquet file for the first block, and for each other block that has rows."""
     name = uuid.uuid4()
 
     def write(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -186,5 +188,4 @@ def write_parts(
         return iter(())
 
     with _python_tasks(cells.sparkSession):
-        query = cells.mapInArrow(write, CELLS)
-    query.collect()
+        return cells.mapInArrow(write, CELLS)

@@ -111,7 +111,8 @@ class Study:
     def _lags(self, study: optuna.Study) -> Callable[[float], bool]:
         """The median rule. Optuna's own pruner answers only on the driver, which costs a second query."""
         complete = study.get_trials(states=[TrialState.COMPLETE])
-        values = [value for trial in complete for value in trial.intermediate_values.values()]
+        early = (value for trial in complete for value in trial.intermediate_values.values())
+        values = [value for value in early if not math.isnan(value)]
         # Nothing lags behind NaN.
         bar = median(values) if values and len(complete) >= _BLIND_TRIALS else math.nan
         return partial(operator.lt if self.metric.lower_is_better else operator.gt, bar)

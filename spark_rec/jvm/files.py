@@ -196,6 +196,11 @@ def local_path(qualified: str) -> Path:
     return Path(re.sub(r"^file:(//[^/]*)?", "", qualified))
 
 
+def encrypts_parquet(spark: SparkSession) -> bool:
+    """Whether the session has keys for Parquet, which only Spark's own reader and writer can use."""
+    return bool(spark._jsparkSession.sessionState().newHadoopConf().get("parquet.crypto.factory.class"))
+
+
 def reason(error: Exception) -> str:
     """The cause of a storage error in one line, with no Java stack."""
     text = error.java_exception.toString() if isinstance(error, Py4JJavaError) else str(error)

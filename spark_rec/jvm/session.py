@@ -32,7 +32,6 @@ _EVERYWHERE = {
     "spark.shuffle.compress": "false",
     "spark.shuffle.spill.compress": "false",
     "spark.buffer.size": str(1 << 20),
-    "spark.executor.extraJavaOptions": " ".join(JVM_FLAGS),
     **{f"spark.executorEnv.{name}": value for name, value in ALLOCATOR.items()},
     "spark.python.sql.dataFrameDebugging.enabled": "false",
 }
@@ -64,7 +63,8 @@ def open_session(
             threading.Thread(target=import_module, args=["pandas"]).start()
             if submitted:
                 SparkContext._ensure_initialized()
-                if not is_local_master(SparkConf().get("spark.master", "local")):
+                given = SparkConf()
+                if not (is_local_master(given.get("spark.master", "local")) or _has_flags(given, "driver")):
                     compile_lightly()
             else:
                 stack.enter_context(own_jvm(options))
@@ -88,9 +88,16 @@ def _settings(options: Mapping[str, str], workers: Mapping[str, str], submitted:
     if is_local_master(conf.get("spark.master", "local[*]")):
         defaults |= {**_LOCAL, **workers}
         os.environ["PYSPARK_PYTHON"] = sys.executable
+    elif not _has_flags(conf, "executor"):
+        defaults["spark.executor.extraJavaOptions"] = " ".join(JVM_FLAGS)
     jvm: Any = SparkContext._jvm
     if jvm.Thread.currentThread().getContextClassLoader().getResource("hive-site.xml"):
         defaults["spark.sql.catalogImplementation"] = "hive"
     for key, value in defaults.items():
         conf.setIfMissing(key, value)
     return conf if submitted else conf.setAppName(options.get("spark.app.name", "spark-rec"))
+
+
+def _has_flags(conf: SparkConf, process: str) -> bool:
+    """Whoever has set options for a JVM is left to tune it."""
+    return any(conf.get(f"spark.{process}.{kind}JavaOptions") for kind in ("default", "extra"))

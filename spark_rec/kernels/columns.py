@@ -11,7 +11,7 @@ def keep_columns(matrix: Csr, keep: np.ndarray) -> Csr:
     if keep.all():
         return matrix
     places = np.where(keep, np.cumsum(keep, dtype=np.int32) - 1, np.int32(-1))
-    values = np.empty(0, np.float32) if matrix.values is None else matrix.values
+    values = matrix.values_or_empty
     indptr, indices, values = _keep(matrix.indptr, matrix.indices, values, places)
     return Csr(indptr, indices, None if matrix.values is None else values, int(keep.sum()))
 

@@ -9,6 +9,8 @@ from typing import Any
 
 from numba import njit
 
+from spark_rec.shipping import code_digest
+
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first use, cached on disk, without the GIL so that threads can run blocks side by side."""
@@ -19,6 +21,8 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         cached = njit(cache=True, **options)(function)
         # For source in a zip, Numba would find that out only after compiling, and fail.
         if _writable(cached.stats.cache_path):
+            # Numba watches only the kernel's own file, and would keep stale copies of what it calls.
+            cached._cache._cache_file._source_stamp = code_digest("kernels")
             return cached
     return njit(**options)(function)
 

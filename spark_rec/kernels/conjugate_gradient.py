@@ -96,7 +96,7 @@ def _eigenbasis(base: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _loadable(terms: np.ndarray) -> np.ndarray:
     """Long enough to load lanes from any entry. One term for all fills exactly one load."""
-    return np.resize(terms.astype(np.float32, copy=False), len(terms) + LANES - 1)
+    return np.concatenate([terms, np.repeat(terms[-1:], LANES - 1)], dtype=np.float32)
 
 
 def _new_space(rows: int, width: int) -> _Space:

@@ -3,7 +3,7 @@
 LLVM lowers each operation to the machine's own vector instructions. Writing the lanes out keeps
 accumulators in registers, and fixes the order of every sum, so that a result never depends on how a
 loop happened to be vectorized. `load` and `store` address a C-contiguous float32 array by flat offset
-and check no bounds. Numba's disk cache does not notice edits to this file: delete `__pycache__`.
+and check no bounds.
 """
 
 from typing import Any

@@ -46,7 +46,7 @@ def train_pairs(
     return _train(
         likes.indptr,
         likes.indices,
-        np.empty(0, np.float32) if likes.values is None else likes.values,
+        likes.values_or_empty,
         np.argsort(keys),
         keys,
         users,

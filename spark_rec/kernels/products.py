@@ -57,7 +57,7 @@ def times(rows: Csr, fixed: np.ndarray) -> np.ndarray:
     _add_vectors(
         rows.indptr,
         rows.indices,
-        np.empty(0, np.float32) if rows.values is None else rows.data,
+        rows.values_or_empty,
         vectors,
         sums,
     )

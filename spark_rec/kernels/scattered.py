@@ -1,7 +1,7 @@
 """Pieces of inner loops over vectors that lie scattered in a table, as those of a sparse row's entries do.
 
 A vector is named by its flat offset. Eight at a time share each load and store of the row's own vector, and
-their sums do not wait for one another. As for `lanes.py`, Numba's disk cache does not notice edits here.
+their sums do not wait for one another.
 """
 
 from typing import Any

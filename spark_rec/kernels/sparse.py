@@ -36,6 +36,11 @@ class Csr:
         """`values`, with the ones written out."""
         return np.ones(len(self.indices), np.float32) if self.values is None else self.values
 
+    @property
+    def values_or_empty(self) -> np.ndarray:
+        """For a kernel, which would be compiled again for None."""
+        return _or_empty(self.values)
+
     def entry_rows(self) -> np.ndarray:
         """The row of each entry."""
         return np.repeat(np.arange(len(self), dtype=np.int32), self.sizes)
@@ -80,9 +85,9 @@ class Csr:
         # Each home has a stretch of the arrays of entries, and one of those of rows, with room for an end.
         entries, runs = (np.cumsum(room) - room for room in (sizes, np.minimum(sizes, len(self)) + 1))
         room = int(runs[-1] + min(sizes[-1], len(self)) + 1)
-        new = np.empty_like(self.indices), np.empty_like(_or_empty(self.values))
+        new = np.empty_like(self.indices), np.empty_like(self.values_or_empty)
         rows, starts, ends = np.empty(room, np.int32), np.empty(room, np.int64), runs.copy()
-        old = self.indptr, self.indices, _or_empty(self.values)
+        old = self.indptr, self.indices, self.values_or_empty
         _deal(*old, homes, local, entries.copy(), ends, *new, rows, starts)
         starts[ends] = entries + sizes
         pieces = []
@@ -100,7 +105,7 @@ class Csr:
         indptr = np.concatenate([[0], np.cumsum(np.concatenate([part.sizes for part in parts]))])
         plain = all(part.values is None for part in parts)
         values = None if plain else np.concatenate([part.data for part in parts])
-        return Csr(indptr, np.concatenate([part.indices for part in parts]), values, parts[0].width)
+        return Csr(indptr, np.concatenate([part.indices for part in parts]), values, parts[-1].width)
 
     def renumbered(self, columns: np.ndarray, width: int) -> "Csr":
         """Column c becomes `columns[c]`, or is dropped where that is -1. `columns` must keep the order."""
@@ -108,7 +113,7 @@ class Csr:
         return moved if columns.min(initial=0) >= 0 else moved.where(moved.indices >= 0)
 
     def transposed(self) -> "Csr":
-        indptr, indices, values = _bucket(self.indices, self.entry_rows(), _or_empty(self.values), self.width)
+        indptr, indices, values = _bucket(self.indices, self.entry_rows(), self.values_or_empty, self.width)
         return Csr(indptr, indices, None if self.values is None else values, len(self))
 
 

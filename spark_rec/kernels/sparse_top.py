@@ -49,7 +49,7 @@ def product_rows(left: Csr, right: Csr) -> np.ndarray:
 def arrays_of(matrix: Csr, slots: np.ndarray | None = None) -> Arrays:
     """With unsigned indices, which are the columns' `slots` if there are any."""
     indices = matrix.indices.view(np.uint32) if slots is None else recode(matrix.indices, slots)
-    return matrix.indptr, indices, np.empty(0, np.float32) if matrix.values is None else matrix.values
+    return matrix.indptr, indices, matrix.values_or_empty
 
 
 @inlined

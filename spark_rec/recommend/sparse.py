@@ -11,7 +11,7 @@ import pyarrow as pa
 from spark_rec.engine.blocks import Block, transpose
 from spark_rec.engine.dataflow import Blocked, T, each
 from spark_rec.engine.ids import find
-from spark_rec.engine.join import Tile, block_join, stacked
+from spark_rec.engine.join import Tile, block_join
 from spark_rec.engine.tables import Table
 from spark_rec.kernels.sparse import Csr, recode
 from spark_rec.kernels.sparse_top import product_cells, sparse_top
@@ -97,8 +97,8 @@ def as_product(tile: Tile, lefts: Sequence[Block], users: pa.Array) -> tuple[Csr
         rights.append(right)
     if len(lefts) == 1:
         return rows[0], rights[0]
-    woven = stacked(rows).take(np.arange(len(lefts) * len(rows[0])).reshape(len(lefts), -1).T.ravel())
-    return replace(woven, indptr=woven.indptr[:: len(lefts)].copy()), stacked(rights)
+    woven = Csr.stacked(rows).take(np.arange(len(lefts) * len(rows[0])).reshape(len(lefts), -1).T.ravel())
+    return replace(woven, indptr=woven.indptr[:: len(lefts)].copy()), Csr.stacked(rights)
 
 
 def _rank(tile: Tile, excluded: Block, size: int, *lefts: Block) -> Ranked:

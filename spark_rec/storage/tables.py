@@ -1,14 +1,16 @@
 """Parquet tables, checked against what reached the disk."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from operator import call
 
 from pyspark.sql import DataFrame
 
-from spark_rec.engine.parquet import is_plain
+from spark_rec.engine.parquet import finish_folder, is_plain
 from spark_rec.engine.runner import Runner
 from spark_rec.errors import GateError
-from spark_rec.jvm.files import Location
+from spark_rec.jvm.files import Location, encrypts_parquet
 from spark_rec.recommend.output import Output
 
 
@@ -17,22 +19,30 @@ def write_outputs(runner: Runner, outputs: Iterable[tuple[Output, Location]]) ->
 
     The part names of a write hold a fresh UUID, and an empty table has one part that holds the schema.
     """
-
-    def write(output: Output, location: Location) -> None:
-        if location.is_local and is_plain(output.schema):
-            location.make_folder()
-            runner.write(output.parts, output.as_rows, output.schema, location.local_path)
-            (location / "_SUCCESS").write_text("")
-        else:
-            _write_by_spark(output.frame(runner), location)
+    outputs = list(outputs)
+    # Planning changes the session's settings for a moment, so only the running goes to threads.
+    writes = [_planned(runner, output, location) for output, location in outputs]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(call, writes))
+    for output, location in outputs:
         if (written := location.parquet_rows()) != (rows := output.summary["rows"]):
             raise GateError(
                 f"{location.shown} holds {written:,} rows instead of {rows:,}, so nothing was published. "
                 "Check that every executor writes to the same storage as the driver, then run the job again."
             )
 
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda job: write(*job), outputs))
+
+def _planned(runner: Runner, output: Output, location: Location) -> Callable[[], None]:
+    if not location.is_local or not is_plain(output.schema) or encrypts_parquet(runner.spark):
+        return partial(_write_by_spark, output.frame(runner), location)
+    query = runner.writer(output.parts, output.as_rows, output.schema, location.local_path)
+
+    def write() -> None:
+        location.make_folder()
+        query.collect()
+        finish_folder(location.local_path)
+
+    return write
 
 
 def _write_by_spark(frame: DataFrame, location: Location) -> None:

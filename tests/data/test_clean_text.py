@@ -67,3 +67,8 @@ def test_a_flaw_past_the_first_lines_is_still_counted(spark, write, last, skippe
     with Runner(spark, EngineSettings()) as runner:
         summary = read_history(runner, table, settings).summary
     assert (summary["rows_read"], summary["rows_kept"]) == (9001, 9001 - skipped)
+
+
+def test_a_file_with_hadoops_checksums_is_left_to_spark(write):
+    write("", ".ratings.csv.crc")
+    assert CleanText([write(HEADER + ROWS)], ",", NAMES, NAMES, 2).of_roles(ROLES) is None

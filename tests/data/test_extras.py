@@ -19,7 +19,7 @@ from spark_rec.jvm.conf import overriding
 from tests.local import cells
 
 
-def _scan(rows, convert, narrow=False):
+def _scan(rows, convert, *_):
     with overriding(rows.sparkSession, {"spark.sql.legacy.javaCharsets": "true"}):
         table = rows.toArrow()
     chunks, notes = zip(convert(table), strict=True) if len(table) else ((), ())

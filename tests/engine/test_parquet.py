@@ -11,6 +11,7 @@ from spark_rec.engine.parquet import ArrowScan
 from spark_rec.engine.runner import Runner
 from spark_rec.engine.settings import EngineSettings
 from spark_rec.errors import DataError
+from spark_rec.jvm.conf import overriding
 
 ROWS = pa.table(
     {
@@ -89,3 +90,17 @@ def test_a_damaged_page_names_its_file(spark, tmp_path):
         reading(),
     ):
         runner.read_table(spark.read.parquet(str(file)))
+
+
+def test_a_file_that_is_replaced_meanwhile_is_refused(spark, tmp_path):
+    pq.write_table(pa.table({"id": range(10)}), file := tmp_path / "a.parquet")
+    scan = ArrowScan.of(spark.read.schema("id long").parquet(str(file)))
+    pq.write_table(pa.table({"id": range(100)}), file, row_group_size=10)
+    with pytest.raises(OSError, match="has changed"):
+        list(scan.batches(0))
+
+
+def test_a_session_with_keys_is_left_to_spark(spark, folder):
+    frame = spark.read.parquet(str(folder)).select("id")
+    with overriding(spark, {"parquet.crypto.factory.class": "some.Factory"}):
+        assert ArrowScan.of(frame) is None

@@ -11,6 +11,7 @@ from spark_rec.engine.runner import Runner
 from spark_rec.engine.settings import EngineSettings
 from spark_rec.engine.sizing import Size
 from spark_rec.errors import GateError
+from spark_rec.jvm.conf import overriding
 from spark_rec.jvm.files import Location
 from spark_rec.recommend.output import Output
 from spark_rec.storage.names import resolve
@@ -65,3 +66,21 @@ def test_a_wrong_count_is_a_gate_and_part_names_never_repeat(spark, runner, tmp_
     with pytest.raises(GateError, match="3 rows instead of 4"):
         write_outputs(runner, [(output_of(runner, PLAIN, 4), Location(spark, tmp_path / "b"))])
     assert len({part.name for part in tmp_path.glob("*/*part-*")}) == 6
+
+
+def test_a_session_that_encrypts_never_writes_in_the_clear(spark, runner, tmp_path):
+    keys = {
+        "parquet.crypto.factory.class": "org.apache.parquet.crypto.keytools.PropertiesDrivenCryptoFactory"
+    }
+    keys |= {"parquet.encryption.footer.key": "k", "parquet.encryption.column.keys": "k:id"}
+    output = output_of(runner, PLAIN)
+    # No key service is set up, so a writer that encrypts has to fail.
+    with overriding(spark, keys), pytest.raises(Exception, match=r"(?i)kms"):
+        write_outputs(runner, [(output, Location(spark, tmp_path / "a"))])
+    assert not list(tmp_path.glob("a/*.parquet"))
+
+
+def test_the_draft_of_a_killed_task_is_not_published(spark, runner, tmp_path):
+    (tmp_path / ".part-00000-a.snappy.parquet.7.draft").touch()
+    write_outputs(runner, [(output_of(runner, PLAIN), Location(spark, tmp_path))])
+    assert not list(tmp_path.glob(".*"))
