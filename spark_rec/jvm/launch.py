@@ -45,19 +45,19 @@ def own_jvm(options: Mapping[str, str]) -> Iterator[None]:
         flags = [*JVM_FLAGS, "-Xmn256m", *stack.enter_context(class_archive(identity, class_path))]
         environment = {
             **{name: os.environ.get(name, value) for name, value in ALLOCATOR.items()},
-            "SPARK_HOME": str(home),
             # Unlike a setting on the command line, this yields to spark-defaults.conf.
             "SPARK_DRIVER_MEMORY": os.environ.get(
                 "SPARK_DRIVER_MEMORY", f"{max(1024, machine_memory() // 4 >> 20)}m"
             ),
             "SPARK_SUBMIT_OPTS": f"{shlex.join(flags)} {os.environ.get('SPARK_SUBMIT_OPTS', '')}",
         }
-        stack.enter_context(_environment(environment))
+        stack.enter_context(_environment({"SPARK_HOME": str(home)}))
         sink = 2 if "spark.log.level" in options else noise
         try:
-            gateway = launch_gateway(
-                SparkConf(False).setAll(list(at_launch.items())), {"stdout": sink, "stderr": sink}
-            )
+            # A JVM that this process starts later must not inherit these options, or the archive's name.
+            with _environment(environment):
+                conf = SparkConf(False).setAll(list(at_launch.items()))
+                gateway = launch_gateway(conf, {"stdout": sink, "stderr": sink})
         except PySparkRuntimeError:
             noise.seek(0)
             raise SparkRecError(_unfit(java) or f"Spark did not start:\n{noise.read()[-2000:]}") from None
