@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
@@ -39,8 +39,12 @@ class Cluster:
     workers: Sequence[psutil.Process]
 
     def executors(self) -> list[psutil.Process]:
-        """The JVMs that the workers are running now."""
-        return [child for worker in self.workers for child in worker.children()]
+        """The JVMs that the workers are running now. A worker's start script may leave a dead child too."""
+        jvms = []
+        for child in (child for worker in self.workers for child in worker.children()):
+            with suppress(psutil.NoSuchProcess):
+                jvms += [child] * any("ExecutorBackend" in word for word in child.cmdline())
+        return jvms
 
     def executor_logs(self, application: str = "*") -> list[str]:
         return [file.read_text() for file in self.folder.glob(f"worker-*/{application}/*/stderr")]
