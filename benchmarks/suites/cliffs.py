@@ -35,7 +35,9 @@ def sections(records: Records) -> dict[str, str]:
         cliffs.append(
             [title, f"`{runs[1].table}`", *map(seconds, both), found, f"{limit:g}x, {met}".strip(", ")]
         )
-    pairs = ((name.replace(_FORCED, ""), record) for name, record in records.items() if _FORCED in name)
+    pairs = (
+        (name.replace(_FORCED, ""), record) for name, record in sorted(records.items()) if _FORCED in name
+    )
     modes = [_mode_row(name, records[name], forced) for name, forced in pairs if name in records]
     return {
         "cliffs": table(["Case", "Table", "Seconds", "Plain case", "Ratio", "At most"], cliffs),
