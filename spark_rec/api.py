@@ -24,7 +24,7 @@ from spark_rec.evaluation.settings import EvaluateSettings, TuneSettings
 from spark_rec.models.base import Model
 from spark_rec.models.fitted import Fitted, fit
 from spark_rec.models.trained import check_inputs
-from spark_rec.recommend.filters import read_filters
+from spark_rec.recommend.filter_tables import read_filters
 from spark_rec.recommend.output import Output
 from spark_rec.recommend.predictions import read_pairs
 from spark_rec.recommend.settings import RecommendSettings, SimilarSettings

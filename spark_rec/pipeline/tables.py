@@ -14,7 +14,7 @@ from spark_rec.models.fitted import Fitted, check_answers
 from spark_rec.models.trained import check_inputs
 from spark_rec.pipeline.publishing import Answer, Question, publish
 from spark_rec.recommend.caps import NO_ITEMS
-from spark_rec.recommend.filters import read_filters
+from spark_rec.recommend.filter_tables import read_filters
 from spark_rec.recommend.output import Output
 from spark_rec.recommend.predictions import read_pairs
 from spark_rec.start import Start

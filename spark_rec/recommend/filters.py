@@ -2,31 +2,21 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import functions as F
-from pyspark.sql.types import DataType
 
-from spark_rec.data.failures import reading
-from spark_rec.data.ids import id_roles, recast_roles, select_ids
-from spark_rec.data.settings import InputSettings
-from spark_rec.data.table import Table as InputTable
-from spark_rec.data.table import column
 from spark_rec.engine.blocks import Block, Entries
 from spark_rec.engine.dataflow import Blocked, Engine, Source, each
 from spark_rec.engine.ids import find
-from spark_rec.engine.runner import Runner
 from spark_rec.engine.tables import Table, build_table
 from spark_rec.errors import DataError
-from spark_rec.recommend.caps import Caps, read_caps
-from spark_rec.recommend.contexts import Contexts, read_contexts
+from spark_rec.recommend.caps import Caps
+from spark_rec.recommend.contexts import Contexts
 from spark_rec.recommend.ranked import Ranked
-from spark_rec.recommend.settings import RecommendSettings
 
 log = logging.getLogger(__name__)
 
@@ -39,12 +29,13 @@ class Filters:
 
     users: Source[pa.Table] | None = None
     allow: Source[pa.Table] | None = None
+    """Rows of `user`, `item` and `everyone`, which marks those that name no user; or of `item` alone."""
     deny: Source[pa.Table] | None = None
-    """Rows of `user`, `item` and `everyone`, which marks an item that is denied to all."""
+    """Rows like those of `allow`."""
     recast_users: bool = False
     rows: dict[str, int] = field(default_factory=dict)
-    spelled_deny: bool = False
-    """Whether the ids of `deny` came from text or another type, and so may be spelled unlike the input's."""
+    spelled: frozenset[str] = frozenset()
+    """Which of `allow` and `deny` came as text or another type, and so may be spelled unlike the input."""
     contexts: Contexts | None = None
     caps: Caps | None = None
 
@@ -73,7 +64,7 @@ class Filters:
         for role in ("user", "item"):
             if counts["denied_pairs"] and not counts[f"paired_{role}s"]:
                 cause = f"No {role} of the (user, item) pairs in recommend.deny is known."
-                if self.spelled_deny:
+                if "deny" in self.spelled:
                     raise DataError(
                         f"{cause} Check that its ids are spelled as in the input (7 is not 7.0), and give it "
                         "the header `user,item`, or `item` over the column of items that nobody gets."
@@ -148,43 +139,3 @@ def _exclusions(history: Block, served: pa.Array, exclude_seen: bool, denied: li
     if denied and any(len(piece.rows) for piece in denied):
         block = Block.assemble([block.entries(), *denied]).rows(served)
     return block
-
-
-def read_filters(
-    runner: Runner,
-    tables: Mapping[str, InputTable],
-    settings: InputSettings,
-    types: dict[str, DataType],
-    lists: RecommendSettings,
-    context: Sequence[str] = (),
-) -> Filters:
-    """`tables` are by key. `context` names the columns that the model knows as its context."""
-    sources, counts, spelled = {}, {}, False
-    for name in ("users", "allow", "deny"):
-        if (table := tables.get(key := f"recommend.{name}")) is None:
-            continue
-        if name == "deny":
-            rows = select_ids(table, settings, ["item"], types, key, optional=["user"], keep=True)
-            user = id_roles(table, settings, ["item"], ["user"]).get("user")
-            spelled = bool(
-                table.encoding or recast_roles(table, settings, ["item"], types, optional=["user"])
-            )
-            # A cast may also give a null user, so only the table's own column can say "nobody is named".
-            named = F.lit("") if user is None else column(user if table.header else "user").cast("string")
-            rows = rows.select(
-                (F.lit(None).cast(types["user"]) if user is None else F.col("_user")).alias("user"),
-                F.col("_item").alias("item"),
-                (F.coalesce(named, F.lit("")) == "").alias("everyone"),
-            )
-        else:
-            role = "user" if name == "users" else "item"
-            rows = select_ids(table, settings, [role], types, key)
-            rows = rows.select(F.when(F.col(role).cast("string") != "", F.col(role)).alias(role))
-        with reading(key):
-            sources[name], counts[key] = runner.read_table(rows)
-    recast = "users" in sources and bool(recast_roles(tables["recommend.users"], settings, ["user"], types))
-    people = [tables[key] for key in ("recommend.users", "input.users") if key in tables]
-    contexts = read_contexts(runner, people, settings, types["user"], context, lists.context)
-    caps = read_caps(runner, tables.get("input.items"), settings, types, lists.max_per)
-    users, allow, deny = map(sources.get, ("users", "allow", "deny"))
-    return Filters(users, allow, deny, recast, counts, spelled, contexts, caps)

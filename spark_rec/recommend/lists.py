@@ -46,6 +46,18 @@ class Lister:
         """A list for each row of `excluded`."""
         return filled_lists(self.scorer, self.fallback if fallback else None, excluded, eligible, size)
 
+    def filtered(
+        self, history: Blocked[Block], settings: RecommendSettings, filters: Filters, size: int
+    ) -> Blocked[Lists]:
+        """Return the lists as they would be published, with `size` places and nothing counted or checked."""
+        eligible = filters.eligible(self.catalog)
+        excluded = filters.excluded(history, settings.exclude_seen)
+
+        def rank(rows: Blocked[Block], depth: int) -> Blocked[Lists]:
+            return self.lists(rows, eligible, depth, settings.fallback)
+
+        return filters.caps.lists(rank, excluded, eligible, size) if filters.caps else rank(excluded, size)
+
     def recommend(
         self,
         history: Blocked[Block],
@@ -56,13 +68,7 @@ class Lister:
     ) -> Output:
         """With the `likes` of `history`, each row is explained."""
         eligible = filters.eligible(self.catalog)
-        excluded, size = filters.excluded(history, settings.exclude_seen), settings.top_n
-
-        def rank(rows: Blocked[Block], depth: int) -> Blocked[Lists]:
-            return self.lists(rows, eligible, depth, settings.fallback)
-
-        lists = filters.caps.lists(rank, excluded, eligible, size) if filters.caps else rank(excluded, size)
-        del excluded
+        lists = self.filtered(history, settings, filters, settings.top_n)
         denials = filters.denials(history, self.catalog)
         counts = each(add, denials, each(_count, lists, history, eligible, settings.top_n)).total()
         _check(counts, filters)
