@@ -14,7 +14,8 @@ from spark_rec.data.sources import read_table
 from spark_rec.data.table import Table
 from spark_rec.engine.dataflow import each
 from spark_rec.engine.extras import Extras, read_extras
-from spark_rec.engine.history import History, read_history
+from spark_rec.engine.history import History
+from spark_rec.engine.reading import read_history
 from spark_rec.engine.runner import Runner
 from spark_rec.engine.settings import EngineSettings
 from spark_rec.errors import ConfigError

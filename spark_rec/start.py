@@ -13,7 +13,8 @@ from spark_rec.data.feedback import Feedback
 from spark_rec.data.table import Table
 from spark_rec.engine.dataflow import Engine
 from spark_rec.engine.extras import ExtraTables, read_extras
-from spark_rec.engine.history import History, read_history
+from spark_rec.engine.history import History
+from spark_rec.engine.reading import read_history
 from spark_rec.engine.runner import Runner
 from spark_rec.engine.sizing import Size
 from spark_rec.errors import ConfigError

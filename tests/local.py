@@ -13,17 +13,18 @@ from pyspark.sql.types import LongType, StructField
 
 from spark_rec.data.features import Feature, Spread
 from spark_rec.data.feedback import Feedback
-from spark_rec.data.settings import InputSettings
+from spark_rec.data.settings import InputSettings, duration, moment
 from spark_rec.data.values import CONTEXT_MARK
-from spark_rec.engine.blocks import Entries
+from spark_rec.engine.blocks import NO_TIME, Entries
 from spark_rec.engine.dataflow import Source
 from spark_rec.engine.extras import Extras, ExtraTables
 from spark_rec.engine.features import FeatureTable
 from spark_rec.engine.history import History
+from spark_rec.engine.ids import encode
 from spark_rec.engine.sizing import Sketch
 from spark_rec.engine.tables import Table
 from spark_rec.engine.threads import ThreadEngine
-from spark_rec.engine.trimming import Calendar, Window
+from spark_rec.engine.trimming import Window
 from spark_rec.models import REGISTRY, model_class
 from spark_rec.models.fitted import fit
 from spark_rec.models.measure import measure
@@ -53,20 +54,52 @@ def arrow(rows):
 
 
 def history(rows, feedback=STARS, chunks=1, repeats=None, **settings):
-    """`settings` are keys under `input.` that trim or weigh the rows."""
+    """Events as the reader hands them over. `settings` are keys under `input.` that trim or weigh them.
+
+    Times are epoch seconds. The columns `seen` and `basket` are optional, and so is `value` for events.
+    """
+    rows, given = frame(rows), InputSettings(**settings)
+    if given.until:
+        rows = rows[~(rows["time"] >= moment(given.until))]
+    if feedback.kind == "events" and "seen" not in rows:
+        rows = rows.drop(columns="value", errors="ignore")
     table = arrow(rows)
-    parts = [Entries.of(table.take(part)) for part in np.array_split(np.arange(len(table)), chunks)]
+    parts = [_events(table.take(part)) for part in np.array_split(np.arange(len(table)), chunks)]
     types = {role: from_arrow_type(table[role].type) for role in ("user", "item")}
     size = sum(map(Sketch.of, parts), Sketch()).size()
     repeats = repeats or ("latest" if feedback.kind == "ratings" else "sum")
-    given = InputSettings(**settings)
-    calendar = sum((Calendar.of(part.times) for part in parts), Calendar())
-    window, minimums = (
-        Window.of(given, calendar, len(table), "rows", feedback.now),
-        (given.min_user_rows, given.min_item_rows),
+    window = Window()
+    if given.time_keys:
+        now, span = max(float(rows["time"].max()), feedback.now or 0), duration(given.since or "")
+        since = now - span if span else moment(given.since) if given.since else -np.inf
+        window = Window(since, duration(given.half_life or ""), now, span)
+    return History(
+        Source(parts),
+        replace(feedback, half_life=given.half_life, now=window.now),
+        repeats,
+        types,
+        size,
+        {},
+        timed="time" in rows and 2 * rows["time"].count() > len(rows),
+        window=window,
+        minimums=(given.min_user_rows, given.min_item_rows),
+        signals_only="seen" not in rows and not ("value" in rows and rows["value"].isna().any()),
     )
-    feedback = replace(feedback, half_life=given.half_life, now=window.now)
-    return History(Source(parts), feedback, repeats, types, size, {}, window=window, minimums=minimums)
+
+
+def _events(table):
+    (users, rows), (items, columns) = encode(table["user"]), encode(table["item"])
+    readers = {
+        "value": lambda cells: cells.to_numpy().astype(np.float32),
+        "time": lambda cells: cells.fill_null(NO_TIME).to_numpy().astype(np.float64),
+        "context": lambda cells: cells.combine_chunks().dictionary_encode(),
+        "seen": lambda cells: cells.to_numpy(),
+        "basket": lambda cells: cells.combine_chunks().dictionary_encode(),
+    }
+    values, times, contexts, seen, baskets = (
+        read(table[name]) if name in table.column_names else None for name, read in readers.items()
+    )
+    return Entries(users, items, rows, columns, values, times, contexts, seen=seen, baskets=baskets)
 
 
 def situated(rows, names):

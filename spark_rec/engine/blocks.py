@@ -28,10 +28,14 @@ class Entries:
     times: np.ndarray | None = None
     contexts: pa.DictionaryArray | None = None
     weights: np.ndarray | None = None
+    seen: np.ndarray | None = None
+    """False for an event that is trained on but does not count as seen, such as a view. None is all True."""
+    types: pa.DictionaryArray | None = None
+    baskets: pa.DictionaryArray | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         codes = narrowed(self.rows, len(self.row_ids)), narrowed(self.columns, len(self.column_ids))
-        return _widened, (self.row_ids, self.column_ids, *codes, self.values, *_marks(self))
+        return _widened, (self.row_ids, self.column_ids, *codes, *self._columns())
 
     @classmethod
     def of(cls, table: pa.Table) -> "Entries":
@@ -48,8 +52,18 @@ class Entries:
 
     def take(self, cells: np.ndarray) -> "Entries":
         """Those cells, with every id."""
-        arrays = _taken((self.rows, self.columns, self.values, *_marks(self)), cells)
+        arrays = _taken((self.rows, self.columns, *self._columns()), cells)
         return Entries(self.row_ids, self.column_ids, *arrays)
+
+    def trimmed(self) -> "Entries":
+        """Without the ids that no cell uses."""
+        used_rows, rows = compact(self.rows, len(self.row_ids))
+        used_columns, columns = compact(self.columns, len(self.column_ids))
+        ids = self.row_ids.take(used_rows), self.column_ids.take(used_columns)
+        return Entries(*ids, rows, columns, *self._columns())
+
+    def _columns(self) -> tuple[Any, ...]:
+        return self.values, *_marks(self), self.seen, self.types, self.baskets
 
     def split(self, blocks: int) -> dict[int, "Entries"]:
         """A piece for every block, with all the row ids that live there and only the column ids it uses."""
@@ -65,7 +79,7 @@ class Entries:
                 self.column_ids.take(used),
                 recode(recode(cells, self.rows), local),
                 columns,
-                *_taken((self.values, *_marks(self)), cells),
+                *_taken(self._columns(), cells),
             )
         return pieces
 

@@ -17,8 +17,9 @@ from spark_rec.data.table import Table as InputTable
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, each
 from spark_rec.engine.features import FeatureTable, read_features, unmatched
-from spark_rec.engine.history import History, read_history
+from spark_rec.engine.history import History
 from spark_rec.engine.ids import find, merge
+from spark_rec.engine.reading import read_history
 from spark_rec.engine.routing import lookup, sum_by_id
 from spark_rec.engine.runner import Runner
 from spark_rec.engine.tables import Table, ids_of

@@ -96,7 +96,7 @@ def compare(
 ) -> Evaluation:
     history, lists = inputs.history, any(not each.of_ratings for _, metrics in plan for each in metrics)
     with stage("Building blocks"):
-        records = history.records(engine)
+        records = history.records(engine, settings.reads_times and not inputs.held)
         extras, trimmed = inputs.extras.blocks(records), trimmed_away(history, records)
         if inputs.held:
             split, folds = "the given test table", iter([Sides(records, inputs.held.records(engine))])

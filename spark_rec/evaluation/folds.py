@@ -12,8 +12,9 @@ from spark_rec.data.table import Table as InputTable
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, each
 from spark_rec.engine.extras import Extras, ExtraTables, read_extras
-from spark_rec.engine.history import History, read_history
+from spark_rec.engine.history import History
 from spark_rec.engine.ids import find
+from spark_rec.engine.reading import read_history
 from spark_rec.engine.routing import lookup
 from spark_rec.engine.runner import Runner
 from spark_rec.engine.splits import without_pairs
@@ -75,7 +76,7 @@ class Fold:
         feedback, window = history.feedback, history.window
         if sides.cut is not None and (window.half_life or window.span):
             # Ages count from the cut, or the test rows' times would shape the training.
-            then = replace(history, window=window.at(sides.cut)).records(sides.train.engine)
+            then = replace(history, window=window.at(sides.cut)).records(sides.train.engine, True)
             sides = sides._replace(train=each(without_pairs, then, sides.test))
             feedback = replace(feedback, now=sides.cut)
         data = Dataset.of(sides.train, feedback, extras)

@@ -103,7 +103,7 @@ class Tuner:
         """The folds, their description, the model's defaults on them, and a digest of them."""
         history, settings = inputs.history, self.splits
         with stage("Building blocks"):
-            records = history.records(engine)
+            records = history.records(engine, settings.reads_times and not inputs.held)
             extras, trimmed = inputs.extras.blocks(records), trimmed_away(history, records)
             if settings.test is None and settings.split != "k-fold":
                 outer = Splitter.of(records, history.timed, settings, self.seed)

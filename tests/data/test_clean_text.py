@@ -10,7 +10,7 @@ from spark_rec.data import clean_text
 from spark_rec.data.clean_text import CleanText
 from spark_rec.data.settings import InputSettings
 from spark_rec.data.sources import read_table
-from spark_rec.engine.history import read_history
+from spark_rec.engine.reading import read_history
 from spark_rec.engine.runner import Runner
 from spark_rec.engine.settings import EngineSettings
 from tests.data.conftest import by_arrow

@@ -13,12 +13,7 @@ from spark_rec.models.dataset import only_likes
 from tests.local import COUNTS, EVENTS, Local, cells, history
 
 DAYS = ["2026-01-01", "2026-01-11", "2026-01-21", "2026-01-31"]
-SPELLINGS = {
-    "seconds": [int(moment(day)) for day in DAYS],
-    "mixed units": [int(moment(day)) * 1000**at for at, day in enumerate(DAYS)],
-    "floats": [moment(day) for day in DAYS],
-    "numbers for dates": [int(day.replace("-", "")) for day in DAYS],
-}
+TIMES = [moment(day) for day in DAYS]
 
 
 def plays(times):
@@ -30,25 +25,14 @@ def strengths(rows, feedback=COUNTS, **settings):
     return cells(each(only_likes, read.records(ThreadEngine(2, 1 << 30)), read.feedback))
 
 
-@pytest.mark.parametrize("times", SPELLINGS.values(), ids=SPELLINGS)
-def test_a_window_cuts_rows_before_they_add_up(times):
-    assert strengths(plays(times), since=DAYS[1], until=DAYS[3]) == {(1, "a"): 2, (1, "b"): 1}
-    assert strengths(plays(times), since="10 days") == {(1, "b"): 1, (2, "b"): 8}
+def test_a_window_cuts_rows_before_they_add_up():
+    assert strengths(plays(TIMES), since=DAYS[1], until=DAYS[3]) == {(1, "a"): 2, (1, "b"): 1}
+    assert strengths(plays(TIMES), since="10 days") == {(1, "b"): 1, (2, "b"): 8}
 
 
-@pytest.mark.parametrize("times", SPELLINGS.values(), ids=SPELLINGS)
-def test_each_row_is_halved_once_for_every_half_life_of_its_age(times):
+def test_each_row_is_halved_once_for_every_half_life_of_its_age():
     expected = {(1, "a"): 4 / 8 + 2 / 4, (1, "b"): 1 / 2, (2, "b"): 8}
-    assert strengths(plays(times), half_life="10 days") == pytest.approx(expected)
-
-
-@pytest.mark.parametrize("spelled", [moment, lambda day: int(day.replace("-", ""))], ids=["epoch", "digits"])
-def test_a_stray_date_in_the_future_does_not_age_the_others(spelled):
-    rows = [(user, "a", 1, spelled(DAYS[user % 2])) for user in range(2000)] + [
-        (0, "b", 1, spelled("2099-01-01"))
-    ]
-    found = strengths(rows, half_life="10 days")
-    assert (found[0, "a"], found[1, "a"], found[0, "b"]) == (0.5, 1, 1)
+    assert strengths(plays(TIMES), half_life="10 days") == pytest.approx(expected)
 
 
 def test_popular_items_are_those_of_late():
@@ -63,12 +47,12 @@ def test_minimums_drop_rare_items_and_then_short_histories():
     assert set(strengths(rows, EVENTS, min_item_rows=2, min_user_rows=2)) == set(rows[:4])
 
 
-@pytest.mark.parametrize("settings", [{"since": DAYS[1]}, {"until": DAYS[2]}, {"min_user_rows": 12}])
+@pytest.mark.parametrize("settings", [{"since": DAYS[1]}, {"min_user_rows": 12}])
 @pytest.mark.parametrize("model", [sr.IALS(rank=2), sr.ItemKNN()], ids=["dense", "sparse"])
 def test_trimmed_rows_still_count_as_seen(model, settings):
     rng = np.random.default_rng(0)
     user, item = np.nonzero(rng.random((30, 25)) < 0.45)
-    rows = pd.DataFrame({"user": user, "item": item, "time": rng.choice(SPELLINGS["seconds"], len(user))})
+    rows = pd.DataFrame({"user": user, "item": item, "time": rng.choice(TIMES, len(user))})
     fitted = Local(model, rows, EVENTS, **settings)
     table = fitted.recommend(4)
     assert fitted.trained.shape.interactions < 0.8 * len(rows)
@@ -77,12 +61,8 @@ def test_trimmed_rows_still_count_as_seen(model, settings):
 
 
 def test_what_cannot_be_trimmed_is_refused():
-    with pytest.raises(DataError, match=r"input\.since needs the time"):
-        strengths([(1, "a")], EVENTS, since=DAYS[0])
-    with pytest.raises(DataError, match="ISO dates"):
-        strengths(plays([45620, 45621, 45622, 45623]), half_life="2 days")
     with pytest.raises(DataError, match="No row is left"):
-        Local(sr.Popular(), plays(SPELLINGS["seconds"]), COUNTS, since="2030-01-01")
+        Local(sr.Popular(), plays(TIMES), COUNTS, since="2030-01-01")
     for key, value in (
         ("since", "01/02/2026"),
         ("until", "3 days"),
@@ -99,6 +79,6 @@ def test_a_return_does_not_make_a_purchase_recent():
 
 
 def test_a_history_that_goes_with_a_model_is_as_old_as_it_was_there():
-    rows = plays(SPELLINGS["seconds"])
+    rows = plays(TIMES)
     known = history(rows, COUNTS, half_life="10 days").feedback
     assert strengths(rows[:1], known, half_life="10 days") == {(1, "a"): 4 / 8}

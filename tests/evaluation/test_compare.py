@@ -180,7 +180,7 @@ DATED = ROWS.assign(time=1e9 + 3600 * ROWS["time"])
 @pytest.mark.parametrize("trim", [{"half_life": "10 days"}, {"since": "60 days"}])
 def test_ages_count_from_a_cut_in_time(trim):
     given = replace(history(DATED, **trim), timed=True)
-    records, settings = given.records(ThreadEngine(2, 1 << 30)), EvaluateSettings(split="time")
+    records, settings = given.records(ThreadEngine(2, 1 << 30), True), EvaluateSettings(split="time")
     [sides] = Splitter.of(records, True, settings, 0).sides()
     fold = Fold.of(sides, given, Extras(), True, None)
     then = history(DATED[DATED["time"] <= sides.cut], **trim)
@@ -190,7 +190,7 @@ def test_ages_count_from_a_cut_in_time(trim):
 
 def test_trimmed_rows_count_as_seen():
     given = replace(history(DATED, since="50 days"), timed=True)
-    records = given.records(ThreadEngine(2, 1 << 30))
+    records = given.records(ThreadEngine(2, 1 << 30), True)
     [sides] = Splitter.of(records, True, EvaluateSettings(split="latest"), 0).sides()
     fold = Fold.of(sides, given, Extras(), True, trimmed_away(given, records))
     assert fold.data.shape.interactions < len(DATED) / 2

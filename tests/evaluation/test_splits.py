@@ -24,7 +24,7 @@ TIMES = {(user, item): time for user, item, _, time in ROWS.itertuples(index=Fal
 
 def splitter(rows=ROWS, blocks=2, chunks=1, seed=3, **settings):
     timed = "time" in rows
-    records = replace(history(rows, chunks=chunks), timed=timed).records(ThreadEngine(blocks, 1))
+    records = replace(history(rows, chunks=chunks), timed=timed).records(ThreadEngine(blocks, 1), True)
     return Splitter.of(records, timed, EvaluateSettings(**settings), seed)
 
 

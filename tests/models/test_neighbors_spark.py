@@ -11,7 +11,7 @@ from spark_rec.data.settings import InputSettings
 from spark_rec.data.table import Table
 from spark_rec.engine.blocks import transpose
 from spark_rec.engine.dataflow import each
-from spark_rec.engine.history import read_history
+from spark_rec.engine.reading import read_history
 from spark_rec.engine.runner import Runner
 from spark_rec.engine.settings import EngineSettings
 from spark_rec.models.dataset import Dataset
