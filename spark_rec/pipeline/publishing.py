@@ -72,13 +72,15 @@ def publish(spark: SparkSession, job: Job, question: Question | None) -> dict[st
             log.info("The run %s has already finished%s. Nothing to do.", run.id, f", {fate}" if fate else "")
             return {}
         stack.enter_context(durable_on_clusters(run.scratch))
-        _check_metrics(spark, job, gates)
         runner = stack.enter_context(Runner(spark, job.engine, run.scratch if job.output.run_id else None))
 
         with stage("Reading"):
             tables = {key: read_table(spark, path, job.input, key) for key, path in given.items()}
             start = read_start(runner, job, tables, question.asks if question else None)
             asked = {question.name: question.prepare(runner, tables, start)} if question else {}
+        summary = _input_summary(start.history) if start.history else None
+        gates.check_input_age(summary, run.as_of)
+        _check_metrics(spark, job, gates)
         # While lists are merged, an entry takes the room of two factors.
         listed = 2 * job.recommend.top_n if question and question.asks == "lists" else 0
         layout = runner.lay_out(start.size, max(start.model.width, listed))
@@ -87,7 +89,7 @@ def publish(spark: SparkSession, job: Job, question: Question | None) -> dict[st
             "settings": job.model_dump(mode="json"),
             "model": describe(fitted),
             "notes": fitted.trained.shared.get("notes", {}),
-            "input": start.history and start.history.summary,
+            "input": summary,
             "extras": fitted.trained.extras.counts,
             **{name: output.summary for name, output in answers.items()},
             "engine": asdict(layout),
@@ -98,7 +100,7 @@ def publish(spark: SparkSession, job: Job, question: Question | None) -> dict[st
         for name in answers:
             gates.check_rows(name, manifest)
         if not backfill:
-            gates.check_users(names, manifest, run.ledger)
+            gates.check_drops(names, manifest, run.ledger)
         with stage("Writing"):
             _write(runner, run, job, fitted, answers)
         manifest["seconds"] = timings.seconds | {"Total": round(time.perf_counter() - started, 3)}
@@ -120,6 +122,11 @@ def _program(
         served, new = replace(fitted.serving(new), given=Extras()), None
     answers = {name: inspected(name, answer(served, new)) for name, answer in asked.items()}
     return replace(fitted, history=None), answers, sampler.of_run(served, answers) if sampler else None
+
+
+def _input_summary(history: History) -> dict[str, Any]:
+    """A model's own count of items would hide a loss, since it may include all those of `input.items`."""
+    return history.summary | {"estimated_items": round(history.size.items)}
 
 
 def _chosen(job: Job) -> dict[str, Any]:

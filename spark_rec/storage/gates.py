@@ -1,56 +1,97 @@
 """The checks that stand between a finished table and its readers."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyspark.sql.pandas.types import to_arrow_type
 
+from spark_rec.data.settings import duration, moment
 from spark_rec.engine.dataflow import each
-from spark_rec.errors import DataError, GateError
+from spark_rec.engine.ids import merge
+from spark_rec.engine.routing import sum_by_id
+from spark_rec.engine.tables import Table
+from spark_rec.errors import ConfigError, DataError, GateError
 from spark_rec.recommend.output import Output
+from spark_rec.storage.baselines import Comparison, Manifest, comparisons, listed_role
 from spark_rec.storage.ledger import Ledger
-from spark_rec.storage.manifest import manifest_in
-from spark_rec.storage.redaction import redact
 from spark_rec.storage.settings import GateSettings
 
-Manifest = Mapping[str, Any]
 _UNPUBLISHED = "so nothing was published"
-_BY_ITEM = ("audiences", "similar_items")
+_DAY_SECONDS = 86_400
 
 
 def inspected(name: str, output: Output) -> Output:
-    """Refuse NaN and repeats in the rows as they will be written. A table of lists gets their count."""
-    is_lists = name != "predictions"
-    counts = each(_inspect, output.parts, output.as_rows, is_lists).total()
-    if counts["bad_scores"]:
-        raise GateError(
-            f"{counts['bad_scores']:,} scores of {name} are not finite, {_UNPUBLISHED}. "
-            "Check the input's values, or raise model.reg."
-        )
+    """Refuse NaN and repeats in the rows as they will be written.
+
+    The summary of a table of lists gains their count, the number of distinct entries in them, and the share
+    of the lists that hold the most common entry.
+    """
+    if name == "predictions":
+        _check_scores(name, each(_inspect_predictions, output.parts, output.as_rows).total())
+        return output
+    found = each(_inspect_lists, output.parts, output.as_rows, to_arrow_type(output.schema[1].dataType))
+    totals = sum_by_id(each(lambda both: both[1], found))
+    parts = each(_summarize, each(lambda both: both[0], found), totals).collect()
+    counts = sum((counts for counts, _ in parts), Counter[str]())
+    _check_scores(name, counts)
     if counts["repeats"]:
         raise GateError(
             f"{counts['repeats']:,} rows of {name} repeat an entry of their list, {_UNPUBLISHED}. "
             "This is a fault of spark-rec: report it, and use another model meanwhile."
         )
-    return replace(output, summary=output.summary | {"lists": counts["lists"]}) if is_lists else output
+    role, top = listed_role(name), max(top for _, top in parts)
+    figures = {
+        "lists": counts["lists"],
+        f"distinct_{role}s": counts["distinct"],
+        f"top_{role}_share": top / max(counts["lists"], 1),
+    }
+    return replace(output, summary=output.summary | figures)
 
 
-def _inspect(part: Any, as_rows: Callable[[Any], Iterable[pa.Table]], is_lists: bool) -> Counter[str]:
+def _check_scores(name: str, counts: Counter[str]) -> None:
+    if counts["bad_scores"]:
+        raise GateError(
+            f"{counts['bad_scores']:,} scores of {name} are not finite, {_UNPUBLISHED}. "
+            "Check the input's values, or raise model.reg."
+        )
+
+
+def _inspect_predictions(part: Any, as_rows: Callable[[Any], Iterable[pa.Table]]) -> Counter[str]:
+    return Counter(bad_scores=sum(_not_finite(rows["prediction"]) for rows in as_rows(part)))
+
+
+def _inspect_lists(
+    part: Any, as_rows: Callable[[Any], Iterable[pa.Table]], id_type: pa.DataType
+) -> tuple[Counter[str], Table]:
+    """Return a block's counts, and for each id that it lists, the number of its lists that hold the id."""
     counts: Counter[str] = Counter()
+    ids, lists = [pa.array([], id_type)], [np.empty(0, np.int64)]
     for rows in as_rows(part):
-        scores = rows["score" if is_lists else "prediction"].to_numpy()
-        counts["bad_scores"] += int(np.count_nonzero(~np.isfinite(scores)))
-        if is_lists:
-            # A batch holds whole lists.
-            pairs = rows.group_by(rows.column_names[:2], use_threads=False).aggregate([])
-            counts["repeats"] += len(rows) - len(pairs)
-            counts["lists"] += pc.sum(pc.equal(rows["rank"], 1)).as_py() or 0
-    return counts
+        counts["bad_scores"] += _not_finite(rows["score"])
+        # A batch holds whole lists.
+        pairs = rows.group_by(rows.column_names[:2], use_threads=False).aggregate([])
+        counts["repeats"] += len(rows) - len(pairs)
+        counts["lists"] += pc.sum(pc.equal(rows["rank"], 1)).as_py() or 0
+        listed = rows.column(1).value_counts()
+        ids.append(listed.field("values").cast(id_type))
+        lists.append(listed.field("counts").to_numpy())
+    distinct, places = merge(ids)
+    totals = np.bincount(np.concatenate(places), np.concatenate(lists), len(distinct))
+    return counts, Table(distinct, {"lists": totals.astype(np.int64)})
+
+
+def _not_finite(scores: pa.ChunkedArray) -> int:
+    return int(np.count_nonzero(~np.isfinite(scores.to_numpy())))
+
+
+def _summarize(counts: Counter[str], totals: Table) -> tuple[Counter[str], int]:
+    return counts + Counter(distinct=len(totals)), int(totals["lists"].max(initial=0))
 
 
 class Gates:
@@ -81,32 +122,45 @@ class Gates:
             )
         self._pass("rows", rows, f">= {least}")
 
-    def check_users(self, names: Sequence[str], manifest: Manifest, ledger: Ledger) -> None:
-        """Compare the model with the published ones, and lists with the last for the same request."""
-        if self._settings.max_drop >= 1:
+    def check_input_age(self, summary: Mapping[str, Any] | None, as_of: str | None) -> None:
+        """Compare the newest row in the input's `summary` with the run's date, or else with the present."""
+        if (limit := self._settings.max_input_age) is None:
             return
-        name, earlier = names[0], _manifests(ledger, names[0])
-        for then in earlier[:1] + [last for other in names[1:] for last in _manifests(ledger, other)[:1]]:
-            now, before = (facts["model"]["shape"]["users"] for facts in (manifest, then))
-            self._compare("users in the model", now, before, then["run_id"])
-        if name == "model" or "lists" not in manifest[name]:
-            return
-        request = redact(_request(name, manifest))
-        bar = _last_served(name, earlier, request)
-        if bar:
-            what = "items served" if name in _BY_ITEM else "users served"
-            self._compare(what, _served(name, manifest), bar["served"], bar["run_id"])
-        if any(request) and (full := _last_served(name, earlier, [None] * len(request))):
-            # Runs for small audiences may push the last full one out of those that are kept.
-            manifest[name]["last_full_run"] = full
+        if summary is None:
+            raise ConfigError(
+                "gates.max_input_age is set, but this job reads no input. Give it --input, or remove the key."
+            )
+        if "times" not in summary:
+            raise DataError(
+                "gates.max_input_age needs the time of the newest row, but the input has no dates. Name a "
+                "column of dates or epoch times with input.columns.timestamp, or remove the gate."
+            )
+        newest, allowed = summary["times"]["last"], duration(limit)
+        assert allowed is not None
+        age = max((moment(as_of) if as_of else time.time()) - moment(newest), 0)
+        if age > allowed:
+            present = f"the run's date, {as_of}" if as_of else "now"
+            raise GateError(
+                f"The input's newest row is dated {newest}, which is {age / _DAY_SECONDS:,.2f} days before "
+                f"{present}, and gates.max_input_age is {limit}, {_UNPUBLISHED}. Check that the input is "
+                "still being updated, or raise that limit."
+            )
+        self._pass("input age in days", round(age / _DAY_SECONDS, 3), f"<= {allowed / _DAY_SECONDS:.4g}")
 
-    def _compare(self, what: str, now: int, then: int, run_id: str) -> None:
+    def check_drops(self, names: Sequence[str], manifest: Manifest, ledger: Ledger) -> None:
+        """Compare the run's input, model and lists with those of earlier runs in its output folder."""
+        if self._settings.max_drop < 1:
+            for comparison in comparisons(names, manifest, ledger):
+                self._check_drop(comparison)
+
+    def _check_drop(self, comparison: Comparison) -> None:
+        what, now, then, run_id = comparison
         least = round((1 - self._settings.max_drop) * then, 6)
         if now < least:
             raise GateError(
                 f"The number of {what} fell from {then:,} in the run {run_id} to {now:,}, {_UNPUBLISHED}. "
-                "Check that the input is whole. If the drop is meant, add --set gates.max_drop=1 or choose "
-                "another output folder."
+                "Check that the input is whole, and that the filters and the model's settings are right. If "
+                "the drop is meant, add --set gates.max_drop=1 or choose another output folder."
             )
         if (passed := {"gate": what, "value": now, "limit": f">= {int(np.ceil(least))}"}) not in self.passed:
             self.passed.append(passed)
@@ -121,40 +175,3 @@ def _may_be_empty(name: str, manifest: Manifest) -> bool:
     if name == "predictions":
         return True
     return bool(asked["users"]) and (asked["fallback"] or not manifest[name].get("recommend.users"))
-
-
-def _manifests(ledger: Ledger, name: str) -> list[Manifest]:
-    """Those of the published run, and then of the kept runs before it."""
-    current = ledger.current(name)
-    if current is None:
-        return []
-    before = [
-        each for each in ledger.kept() if each.state == "published" and each.finished < current.finished
-    ]
-    manifests: list[Manifest] = []
-    for record in [current, *reversed(before)]:
-        # A damaged table must not stop the run that replaces it.
-        with suppress(DataError):
-            if name in record.names:
-                manifests.append(manifest_in(ledger.names.folder(record.folder, name)))
-    return manifests
-
-
-def _request(name: str, manifest: Manifest) -> list[str | None]:
-    """The settings that choose who gets a list."""
-    keys = ("users", "allow", "deny") if name in _BY_ITEM else ("users",)
-    return [manifest["settings"]["recommend"][key] for key in keys]
-
-
-def _last_served(name: str, earlier: list[Manifest], request: list[str | None]) -> dict[str, Any] | None:
-    for manifest in earlier:
-        if _request(name, manifest) == request:
-            return {"run_id": manifest["run_id"], "served": _served(name, manifest)}
-    return earlier[0][name].get("last_full_run") if earlier and not any(request) else None
-
-
-def _served(name: str, manifest: Manifest) -> int:
-    """Lists, less those that the fallback alone gives to users that the model does not know."""
-    summary, fills = manifest[name], manifest["settings"]["recommend"]["fallback"]
-    lists = next(summary[key] for key in ("lists", "users", "items") if key in summary)
-    return max(lists - fills * summary.get("new_users", 0), 0)

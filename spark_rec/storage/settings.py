@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import Field, field_validator
 
-from spark_rec.data.settings import moment
+from spark_rec.data.settings import duration, moment
 from spark_rec.recommend.metrics import Metric
 from spark_rec.settings import Settings
 
@@ -82,10 +82,20 @@ class GateSettings(Settings):
     min_rows: int | None = Field(None, ge=0)
     """The fewest rows that a table may have. Default: 1, or 0 where the request leaves nothing to list."""
     max_drop: float = Field(0.5, ge=0, le=1)
-    """The largest share of the last run's users that a run may lose. 1 turns this gate off."""
+    """The largest share that a run may lose of the last comparable run's users, input rows, input items or
+    distinct listed items. 1 turns these gates off."""
+    max_input_age: str | None = None
+    """The most that the input's newest row may lag behind the run's date, such as `3 days`. Default: any."""
     metrics: list[str] = []
     """Bounds such as "ndcg@10 >= 0.1" or "rmse <= 0.9". They cost a second training, on the split that the
     keys under `evaluate.` describe."""
+
+    @field_validator("max_input_age")
+    @classmethod
+    def _span(cls, text: str | None) -> str | None:
+        if text is not None and not duration(text):
+            raise ValueError("Write a number of hours, days, weeks, months or years, such as 3 days")
+        return text
 
     @field_validator("metrics")
     @classmethod

@@ -71,6 +71,10 @@ def test_a_run_id_a_collapse_and_secrets(spark, job, tmp_path, monkeypatch):
     RATINGS.query("user < 20").to_parquet(tmp_path / "ratings.parquet")
     with pytest.raises(GateError, match="fell from 60 in the run a to 20"):
         recommend(spark, job)
+    # A failed join keeps every row and every user.
+    RATINGS.assign(item=RATINGS["item"].clip(upper=15)).to_parquet(tmp_path / "ratings.parquet")
+    with pytest.raises(GateError, match=r"items in the input .* fell from 40 in the run a to 16"):
+        recommend(spark, job)
     assert lists_in(output)["user"].nunique() == 60
 
 

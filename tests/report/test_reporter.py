@@ -86,7 +86,12 @@ def test_a_run_publishes_its_report_beside_the_table(spark, tmp_path, mode):
     page = (folder / "_report.html").read_text()
     assert page == (tmp_path / "copy.html").read_text()
     text, table = Parsed(page).text, pd.read_parquet(folder)
-    assert json.loads((folder / "_manifest.json").read_text())["run_id"] in text
+    manifest = json.loads((folder / "_manifest.json").read_text())
+    assert manifest["run_id"] in text
+    distinct, share = table["item"].nunique(), table["item"].value_counts().max() / table["user"].nunique()
+    figures = manifest["recommendations"]
+    assert (figures["distinct_items"], figures["top_item_share"]) == (distinct, share)
+    assert f"hold {distinct} distinct items, and the top item is in {share:.1%} of the lists" in text
     assert "input.pathno item1" in text
     assert all(f"Film {item}. because of Film" in text for item in table["item"])
     counted = duckdb.sql(f"SELECT count(*) FROM '{folder}/*.parquet'").fetchall()[0][0]
