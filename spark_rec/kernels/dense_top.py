@@ -32,6 +32,23 @@ def dense_top(
     return scores, indices
 
 
+@kernel
+def dense_cells(
+    users: np.ndarray, items: np.ndarray, bias: np.ndarray, indptr: np.ndarray, columns: np.ndarray
+) -> np.ndarray:
+    """The scores of some items for each user, summed as `score_tile` sums them, and so equal to the bit."""
+    scores, lanes = np.empty(len(columns), np.float32), np.empty(LANES, np.float32)
+    for user in range(len(users)):
+        for at in range(indptr[user], indptr[user + 1]):
+            item = columns[at]
+            score = splat(bias[item])
+            for f in range(users.shape[1]):
+                score = fma(splat(users[user, f]), splat(items[item, f]), score)
+            store(lanes, 0, score)
+            scores[at] = lanes[0]
+    return scores
+
+
 class Panels(NamedTuple):
     """The vectors as a scan reads them. A slot is an item's place in the order of visits."""
 

@@ -29,6 +29,15 @@ def sparse_top(left: Csr, right: Csr, excluded: Csr, size: int) -> tuple[np.ndar
     return scores, indices
 
 
+def row_top(matrix: Csr, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's largest values and their columns, best first; -inf and -1 where they run out."""
+    scores, indices = empty_heaps(len(matrix), size)
+    if scores.size:
+        _row_top(matrix.indptr, matrix.indices, matrix.data, scores, indices)
+        sort_heaps(scores, indices)
+    return scores, indices
+
+
 def product_cells(left: Csr, right: Csr, cells: Csr, terms: int) -> tuple[np.ndarray, np.ndarray]:
     """The distinct `cells` of the product, and for each the left entries behind its largest `terms`."""
     sums = np.zeros(len(cells.indices), np.float32)
@@ -94,6 +103,15 @@ def _top(
                     if sums[columns[at]] >= scores[row, 0] and sums[columns[at]] > 0:
                         offer(scores, indices, row, sums[columns[at]], labels[columns[at]])
                     sums[columns[at]] = 0
+
+
+@kernel
+def _row_top(
+    indptr: np.ndarray, columns: np.ndarray, values: np.ndarray, scores: np.ndarray, indices: np.ndarray
+) -> None:
+    for row in range(len(scores)):
+        for at in range(indptr[row], indptr[row + 1]):
+            offer(scores, indices, row, values[at], columns[at])
 
 
 @kernel

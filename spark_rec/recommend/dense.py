@@ -13,7 +13,7 @@ from spark_rec.engine.routing import lookup
 from spark_rec.engine.tables import Table
 from spark_rec.errors import ConfigError
 from spark_rec.kernels.closest import closest, unit_rows
-from spark_rec.kernels.dense_top import dense_top
+from spark_rec.kernels.dense_top import dense_cells, dense_top
 from spark_rec.recommend.ranked import Ranked, identity
 from spark_rec.recommend.scorer import Reasons, Role, Scores
 
@@ -45,6 +45,16 @@ class Dense:
             if tile + 1 < tiles:
                 engine.checkpoint()
         return each(with_user_terms, best, self.users, self.mean)
+
+    def rank_pairs(self, pairs: Blocked[Block], size: int) -> Blocked[Ranked]:
+        """Rank only the entries of each row, in the order and with the scores that `rank` gives them."""
+        scores = each(_of_known_users, self.users, pairs, self.pair_terms(pairs))
+        return each(with_user_terms, each(Ranked.of_entries, pairs, scores, size), self.users, self.mean)
+
+    def pair_terms(self, pairs: Blocked[Block]) -> Blocked[Scores]:
+        """Return each entry's score without the user's terms, and whether its item may be listed."""
+        items = lookup(each(lambda block: block.column_ids, pairs), self.items)
+        return each(_pair_terms, self.users, items, pairs)
 
     def score(self, users: Blocked[pa.Array], items: Blocked[pa.Array]) -> Blocked[Scores]:
         return each(_score, self.users, lookup(items, self.items), users, items, self.mean)
@@ -105,6 +115,20 @@ def _rank(users: Table | None, excluded: Block, tile: list[Table], size: int) ->
     vectors = factors_of(users.lookup(served.ids))
     best = dense_top(vectors, factors_of(items), bias_of(items), served.against(items.ids), size)
     return Ranked(served.ids, items.ids, *best).trimmed().spread(excluded.ids, known)
+
+
+def _pair_terms(users: Table | None, items: Table, pairs: Block) -> Scores:
+    known, matrix = find(pairs.column_ids, items.ids) >= 0, pairs.matrix
+    users, items = Table(pairs.ids) if users is None else users, items.lookup(pairs.column_ids)
+    arrays = factors_of(users.select("factors").lookup(pairs.ids)), factors_of(items), bias_of(items)
+    vectors, factors, bias = (np.ascontiguousarray(array, np.float32) for array in arrays)
+    return dense_cells(vectors, factors, bias, matrix.indptr, matrix.indices), known[matrix.indices]
+
+
+def _of_known_users(users: Table | None, pairs: Block, scores: Scores) -> Scores:
+    if users is None:
+        return scores
+    return scores[0], scores[1] & np.repeat(find(pairs.ids, users.ids) >= 0, pairs.matrix.sizes)
 
 
 def with_user_terms(ranked: Ranked, users: Table | None, mean: float) -> Ranked:

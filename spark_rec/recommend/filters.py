@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import partial
+from operator import add
 
 import numpy as np
 import pyarrow as pa
@@ -11,16 +12,18 @@ import pyarrow.compute as pc
 
 from spark_rec.engine.blocks import Block, Entries
 from spark_rec.engine.dataflow import Blocked, Engine, Source, each
-from spark_rec.engine.ids import find
+from spark_rec.engine.routing import lookup
 from spark_rec.engine.tables import Table, build_table
 from spark_rec.errors import DataError
+from spark_rec.recommend.candidates import Candidates
 from spark_rec.recommend.caps import Caps
 from spark_rec.recommend.contexts import Contexts
-from spark_rec.recommend.ranked import Ranked
+from spark_rec.recommend.ranked import Ranked, among
 
 log = logging.getLogger(__name__)
 
-_DENIED = (("item", True), ("user", False), ("item", False))
+_ID_SETS = (("item", True), ("user", False), ("item", False))
+_PREFIXES = {"allow": "allowed", "deny": "denied"}
 
 
 @dataclass(frozen=True)
@@ -40,37 +43,58 @@ class Filters:
     caps: Caps | None = None
 
     def denials(self, history: Blocked[Block], catalog: Blocked[pa.Array]) -> Blocked[Counter[str]]:
-        """How many rows of each kind `deny` has, and how many of their ids are known."""
+        """Count the rows of each kind in `allow` and `deny`, and how many of their ids are known."""
         engine = history.engine
-        if self.deny is None:
-            return each(lambda _: Counter(), history)
-        kinds = engine.scatter(
-            self.deny, lambda chunk: {0: np.bincount(chunk["everyone"].to_numpy(), minlength=2)}
-        )
-        ids = [_id_set(engine, self.deny, role, everyone) for role, everyone in _DENIED]
-        return each(_count_denials, kinds, history, catalog, *ids)
+        counts: Blocked[Counter[str]] = each(lambda _: Counter(), history)
+        for name, source in self._tables().items():
+            ids = [_id_set(engine, source, role, everyone) for role, everyone in _ID_SETS]
+            requested = self.users and _id_set(engine, self.users, "user")
+            own = each(
+                _count_known, _PREFIXES[name], _kinds(engine, source), history, requested, catalog, *ids
+            )
+            counts = each(add, counts, own)
+        return counts
 
     def check_denials(self, counts: Counter[str]) -> dict[str, int]:
-        """A misread deny table lets its items through, so one whose pairs match nothing stops the job."""
-        if self.deny is None:
-            return {}
-        log.info(
-            "recommend.deny: %d known items for everyone, and %d pairs",
-            counts["denied_items"],
-            counts["denied_pairs"],
+        """Stop the job if a table's pairs match nothing, since it has probably been misread."""
+        summary: dict[str, int] = {}
+        for name in self._tables():
+            prefix = _PREFIXES[name]
+            items, pairs = counts[f"{prefix}_items"], counts[f"{prefix}_pairs"]
+            log.info("recommend.%s: %d known items for everyone, and %d pairs", name, items, pairs)
+            if counts[f"{prefix}_item_rows"] and not items:
+                log.warning("The model has none of the items that recommend.%s names for everyone.", name)
+            for role in ("user", "item"):
+                if pairs and not counts[f"{prefix}_paired_{role}s"]:
+                    cause = f"No {role} of the (user, item) pairs in recommend.{name} is known."
+                    if name in self.spelled or (name == "allow" and not items):
+                        raise DataError(
+                            f"{cause} Check that its ids are spelled as in the input (7 is not 7.0), and "
+                            f"give it the header `user,item`, or `item` over items that are {prefix} to all."
+                        )
+                    log.warning(cause)
+            summary |= {f"{prefix}_items": items, f"{prefix}_pairs": pairs}
+        return summary
+
+    def _tables(self) -> dict[str, Source[pa.Table]]:
+        return {name: source for name in _PREFIXES if (source := getattr(self, name))}
+
+    def candidates(self, engine: Engine) -> Candidates | None:
+        """Return each user's own candidates, or None if no row of `allow` names a user."""
+        if self.allow is None:
+            return None
+        pair_rows, item_rows = _kinds(engine, self.allow).total()
+        if not pair_rows:
+            return None
+        pairs = each(_as_block, engine.scatter(self.allow, partial(_split_pairs, engine.blocks)))
+        if not item_rows:
+            return Candidates(pairs, None)
+        common = _id_set(engine, self.allow, "item", everyone=True)
+        both = lookup(each(lambda block: block.column_ids, pairs), each(Table, common))
+        pairs = each(
+            lambda block, table: block.columns(among(block.column_ids, table.ids, False)), pairs, both
         )
-        if counts["item_rows"] and not counts["denied_items"]:
-            log.warning("The model has none of the items that recommend.deny denies to everyone.")
-        for role in ("user", "item"):
-            if counts["denied_pairs"] and not counts[f"paired_{role}s"]:
-                cause = f"No {role} of the (user, item) pairs in recommend.deny is known."
-                if "deny" in self.spelled:
-                    raise DataError(
-                        f"{cause} Check that its ids are spelled as in the input (7 is not 7.0), and give it "
-                        "the header `user,item`, or `item` over the column of items that nobody gets."
-                    )
-                log.warning(cause)
-        return {name: counts[name] for name in ("denied_items", "denied_pairs")}
+        return Candidates(pairs, common)
 
     def excluded(self, history: Blocked[Block], exclude_seen: bool) -> Blocked[Block]:
         """A row for each user to serve, with the items that this user must not get."""
@@ -84,12 +108,12 @@ class Filters:
         return each(Ranked.only, lists, _id_set(lists.engine, self.users, "user")) if self.users else lists
 
     def eligible(self, catalog: Blocked[pa.Array]) -> Blocked[pa.Array]:
-        """The items of the catalog that anyone may get."""
+        """The items of the catalog that at least one user may get."""
         engine = catalog.engine
         if self.allow:
-            catalog = each(_keep, catalog, _id_set(engine, self.allow, "item"), True)
+            catalog = each(among, catalog, _id_set(engine, self.allow, "item"), True)
         if self.deny:
-            catalog = each(_keep, catalog, _id_set(engine, self.deny, "item", everyone=True), False)
+            catalog = each(among, catalog, _id_set(engine, self.deny, "item", everyone=True), False)
         return catalog
 
 
@@ -101,35 +125,59 @@ def check_eligible(items: int) -> None:
         )
 
 
+def _rows(chunk: pa.Table, everyone: bool) -> pa.Table:
+    """Return the `user` and `item` of the rows that name no user, or else of those that do."""
+    if "everyone" not in chunk.column_names:
+        return chunk.append_column("user", pa.nulls(len(chunk), pa.int64())).slice(0, None if everyone else 0)
+    return chunk.filter(pc.equal(chunk["everyone"], everyone)).select(["user", "item"])
+
+
 def _id_set(
     engine: Engine, source: Source[pa.Table], role: str, everyone: bool | None = None
 ) -> Blocked[pa.Array]:
     def convert(chunk: pa.Table) -> Table:
-        ids = (chunk if everyone is None else chunk.filter(pc.equal(chunk["everyone"], everyone)))[role]
+        ids = (chunk if everyone is None else _rows(chunk, everyone))[role]
         return Table(pc.unique(ids).drop_null())
 
     return each(lambda table: pc.unique(table.ids), build_table(engine, source, convert))
 
 
-def _count_denials(
-    kinds: list[np.ndarray], history: Block, catalog: pa.Array, items: pa.Array, *paired: pa.Array
+def _kinds(engine: Engine, source: Source[pa.Table]) -> Blocked[np.ndarray]:
+    """Count the pairs, and the rows for everyone."""
+
+    def count(chunk: pa.Table) -> dict[int, np.ndarray]:
+        item_rows = len(_rows(chunk, True))
+        return {0: np.array([len(chunk) - item_rows, item_rows])}
+
+    return each(lambda counts: sum(counts, np.zeros(2, int)), engine.scatter(source, count))
+
+
+def _count_known(
+    prefix: str,
+    kinds: np.ndarray,
+    history: Block,
+    requested: pa.Array | None,
+    catalog: pa.Array,
+    items: pa.Array,
+    *paired: pa.Array,
 ) -> Counter[str]:
-    pairs, item_rows = sum(kinds, np.zeros(2, int)).tolist()
-    return Counter(
-        denied_pairs=pairs,
-        item_rows=item_rows,
-        denied_items=len(_keep(items, catalog, True)),
-        paired_users=len(_keep(paired[0], history.ids, True)),
-        paired_items=len(_keep(paired[1], catalog, True)),
-    )
-
-
-def _keep(ids: pa.Array, listed: pa.Array, wanted: bool) -> pa.Array:
-    return ids.filter((find(ids, listed) >= 0) == wanted)
+    users = [history.ids] if requested is None else [history.ids, requested]
+    counts = {
+        "pairs": int(kinds[0]),
+        "item_rows": int(kinds[1]),
+        "items": len(among(items, catalog)),
+        "paired_users": sum(len(among(paired[0], ids)) for ids in users) if len(paired[0]) else 0,
+        "paired_items": len(among(paired[1], catalog)),
+    }
+    return Counter({f"{prefix}_{name}": count for name, count in counts.items()})
 
 
 def _split_pairs(blocks: int, chunk: pa.Table) -> dict[int, Entries]:
-    return Entries.of(chunk.filter(pc.invert(chunk["everyone"])).drop_null()).split(blocks)
+    return Entries.of(_rows(chunk, False).drop_null()).split(blocks)
+
+
+def _as_block(pieces: list[Entries]) -> Block:
+    return Block.assemble(pieces).with_values(None)
 
 
 def _exclusions(history: Block, served: pa.Array, exclude_seen: bool, denied: list[Entries] | None) -> Block:

@@ -18,6 +18,7 @@ from spark_rec.engine.ids import find
 from spark_rec.engine.listed import as_lists
 from spark_rec.engine.tables import Table, ids_of
 from spark_rec.errors import DataError, GateError
+from spark_rec.recommend.candidates import Candidates, restricted
 from spark_rec.recommend.dense import popularity
 from spark_rec.recommend.filters import Filters, check_eligible
 from spark_rec.recommend.output import Output
@@ -52,9 +53,10 @@ class Lister:
         """Return the lists as they would be published, with `size` places and nothing counted or checked."""
         eligible = filters.eligible(self.catalog)
         excluded = filters.excluded(history, settings.exclude_seen)
+        scorer, fallback = _rankers(self.scorer, self.fallback, settings, filters.candidates(history.engine))
 
         def rank(rows: Blocked[Block], depth: int) -> Blocked[Lists]:
-            return self.lists(rows, eligible, depth, settings.fallback)
+            return filled_lists(scorer, fallback, rows, eligible, depth)
 
         return filters.caps.lists(rank, excluded, eligible, size) if filters.caps else rank(excluded, size)
 
@@ -75,6 +77,8 @@ class Lister:
         schema = _schema("user", "item", types)
         summary: dict[str, Any] = {name: counts[name] for name in _REPORTED} | filters.rows
         summary |= filters.check_denials(counts)
+        if counts["allowed_pairs"] and counts["empty_lists"]:
+            log.warning("%s users have no candidate left, and get no list.", f"{counts['empty_lists']:,}")
         if likes is not None:
             users, items = pairs_of(each(lambda part: part.ranked, lists))
             role, reasons = self.scorer.explain(likes, users, items, _REASONS)
@@ -98,15 +102,23 @@ class Lister:
         _check(served, filters)
         filters.check_denials(served)
         scorer, active = self.scorer.transposed(users, served["known"]), popularity(users, served["known"])
-        lists = filled_lists(
-            scorer, active if settings.fallback else None, excluded, eligible, settings.top_n
-        )
+        candidates = filters.candidates(history.engine)
+        rankers = _rankers(scorer, active, settings, candidates and candidates.transposed())
+        lists = filled_lists(*rankers, excluded, eligible, settings.top_n)
         counts = each(_count, lists, excluded, eligible, settings.top_n).total()
         _check_scores(counts)
         summary = {name: counts[name] for name in ("rows", "short_lists", "fallback_rows")}
         summary |= {"items": served["eligible_items"], "eligible_users": served["users"], **filters.rows}
         schema = _schema("item", "user", types)
         return Output(lists, partial(_as_rows, self.name, schema.names), schema, summary)
+
+
+def _rankers(
+    scorer: Ranker, fallback: Ranker, settings: RecommendSettings, candidates: Candidates | None
+) -> tuple[Ranker, Ranker | None]:
+    if candidates:
+        scorer, fallback = restricted(scorer, candidates), restricted(fallback, candidates)
+    return scorer, fallback if settings.fallback else None
 
 
 def filled_lists(
@@ -147,6 +159,7 @@ def _count(lists: Lists, history: Block, eligible: pa.Array, size: int) -> Count
         "rows": lengths.sum(),
         "users": len(lengths),
         "new_users": (find(ranked.ids, history.ids) < 0).sum(),
+        "empty_lists": (lengths == 0).sum(),
         "short_lists": (lengths < size).sum(),
         "fallback_rows": (lengths - lists.own).sum(),
         "eligible_items": len(eligible),

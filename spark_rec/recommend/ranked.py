@@ -8,9 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from spark_rec.engine.blocks import Block
+from spark_rec.engine.dataflow import Blocked, each
 from spark_rec.engine.ids import find, merge
 from spark_rec.kernels.caps import distinct_places
 from spark_rec.kernels.sparse import Csr, compact
+from spark_rec.kernels.sparse_top import row_top
 
 _ROWS_PER_BATCH = 1 << 18
 
@@ -18,6 +20,19 @@ _ROWS_PER_BATCH = 1 << 18
 def identity(ids: pa.Array) -> Block:
     """A row for each id that holds only itself."""
     return Block(ids, ids, Csr(np.arange(len(ids) + 1), np.arange(len(ids), dtype=np.int32), None, len(ids)))
+
+
+def among(ids: pa.Array, listed: pa.Array, wanted: bool = True) -> pa.Array:
+    """Return those of `ids` that are in `listed`, or with `wanted=False` those that are not."""
+    return ids.filter((find(ids, listed) >= 0) == wanted)
+
+
+def entry_ids(blocks: Blocked[Block]) -> tuple[Blocked[pa.Array], Blocked[pa.Array]]:
+    """Return the row id and the column id of every entry."""
+    return (
+        each(lambda block: block.ids.take(block.matrix.entry_rows()), blocks),
+        each(lambda block: block.column_ids.take(block.matrix.indices), blocks),
+    )
 
 
 @dataclass(frozen=True)
@@ -29,6 +44,13 @@ class Ranked:
     """The sorted ids that `indices` refer to."""
     scores: np.ndarray
     indices: np.ndarray
+
+    @classmethod
+    def of_entries(cls, pairs: Block, scored: tuple[np.ndarray, np.ndarray], size: int) -> "Ranked":
+        """Rank each row's entries. `scored` gives each entry's score, and whether it may be listed."""
+        matrix = pairs.matrix.with_values(scored[0].astype(np.float32)).where(scored[1])
+        best = row_top(matrix, min(size, matrix.width))
+        return cls(pairs.ids, pairs.column_ids, *best).trimmed()
 
     @property
     def lengths(self) -> np.ndarray:
@@ -87,6 +109,10 @@ class Ranked:
         indices = np.full(scores.shape, -1, np.int32)
         scores[rows], indices[rows] = self.scores, self.indices
         return Ranked(ids, self.candidates, scores, indices)
+
+    def for_ids_of(self, block: Block) -> "Ranked":
+        """Return a row for each row of `block`, which has all of these ids. The new rows are empty."""
+        return self.spread(block.ids, find(self.ids, block.ids))
 
     def best_with(self, other: "Ranked", size: int) -> "Ranked":
         """The best of both, which rank different candidates for the same ids."""

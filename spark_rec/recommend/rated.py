@@ -1,7 +1,7 @@
 """A scorer made of two: one that finds candidates cheaply, and one that predicts their ratings."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
@@ -9,6 +9,7 @@ from spark_rec.engine.asking import asked_at_home
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, each
 from spark_rec.engine.tables import Table
+from spark_rec.recommend.candidates import Candidates, restricted
 from spark_rec.recommend.dense import popularity
 from spark_rec.recommend.lists import filled_lists, pairs_of
 from spark_rec.recommend.ranked import Ranked
@@ -65,3 +66,15 @@ class Rated:
 
     def _ranker(self, first: Ranker, popular: Ranker, predict: Predict) -> Ranker:
         return first if self.shortlist is None else Reranked(first, popular, predict, self.shortlist)
+
+
+@restricted.register
+def _restricted_shortlist(ranker: Reranked, candidates: Candidates) -> Ranker:
+    """The shortlist is drawn from the candidates."""
+    first, popular = (restricted(part, candidates) for part in (ranker.first, ranker.popular))
+    return replace(ranker, first=first, popular=popular)
+
+
+@restricted.register
+def _restricted_rated(rated: Rated, candidates: Candidates) -> Ranker:
+    return restricted(rated._ranker(rated.affinity(), rated.popular, rated.predict), candidates)

@@ -17,7 +17,7 @@ class RecommendSettings(Settings):
     users: str | None = None
     """A table of the users to serve. Default: every user of the input."""
     allow: str | None = None
-    """A table of the only items that may be recommended."""
+    """A table of the only items that may be recommended, or of (user, item) pairs: each user's own."""
     deny: str | None = None
     """A table of items that nobody gets, or of (user, item) pairs."""
     fallback: bool = True

@@ -10,13 +10,13 @@ import pyarrow as pa
 
 from spark_rec.engine.blocks import Block, transpose
 from spark_rec.engine.dataflow import Blocked, T, each
-from spark_rec.engine.ids import find
+from spark_rec.engine.ids import find, merge
 from spark_rec.engine.join import Tile, block_join
 from spark_rec.engine.tables import Table
 from spark_rec.kernels.sparse import Csr, recode
 from spark_rec.kernels.sparse_top import product_cells, sparse_top
 from spark_rec.recommend.nearness import by_cosine
-from spark_rec.recommend.ranked import Ranked, identity
+from spark_rec.recommend.ranked import Ranked, entry_ids, identity
 from spark_rec.recommend.scorer import Reasons, Role, Scores
 
 
@@ -48,6 +48,11 @@ class Sparse:
 
     def rank(self, excluded: Blocked[Block], eligible: Blocked[pa.Array], size: int) -> Blocked[Ranked]:
         return self.join(each(Table, eligible), _rank, partial(Ranked.best_with, size=size), excluded, size)
+
+    def rank_pairs(self, pairs: Blocked[Block], size: int) -> Blocked[Ranked]:
+        """Rank only the entries of each row, in the order and with the scores that `rank` gives them."""
+        scores = each(lambda cells: (cells.sums, cells.sums > 0), self._cells(*entry_ids(pairs), 0))
+        return each(Ranked.of_entries, pairs, scores, size)
 
     def score(self, users: Blocked[pa.Array], items: Blocked[pa.Array]) -> Blocked[Scores]:
         return each(lambda cells: (cells.sums.astype(np.float64), cells.known), self._cells(users, items, 0))
@@ -122,8 +127,9 @@ class _Cells:
 
 
 def _cells(tile: Tile, users: pa.Array, items: pa.Array, terms: int, *lefts: Block) -> _Cells:
-    left, right = as_product(tile, lefts, lefts[0].ids)
-    rows, columns = find(users, lefts[0].ids), find(items, tile.candidates.ids)
+    ids = merge([left.ids for left in lefts])[0]
+    left, right = as_product(tile, lefts, ids)
+    rows, columns = find(users, ids), find(items, tile.candidates.ids)
     known = (np.append(left.sizes, 0)[rows] > 0) & (columns >= 0)
     stride = np.int64(max(right.width, 1))
     cells, places = np.unique(rows[known] * stride + columns[known], return_inverse=True)

@@ -21,6 +21,9 @@ class Logistic(Dense):
     def rank(self, excluded: Blocked[Block], eligible: Blocked[pa.Array], size: int) -> Blocked[Ranked]:
         return each(_linked_lists, super().rank(excluded, eligible, size), self.scale)
 
+    def rank_pairs(self, pairs: Blocked[Block], size: int) -> Blocked[Ranked]:
+        return each(_linked_lists, super().rank_pairs(pairs, size), self.scale)
+
     def score(self, users: Blocked[pa.Array], items: Blocked[pa.Array]) -> Blocked[Scores]:
         return each(
             lambda found, scale: (_linked(found[0], scale), found[1]), super().score(users, items), self.scale
