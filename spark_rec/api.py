@@ -1,6 +1,7 @@
 """The Python API: DataFrames in and out, on the caller's own session."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,10 +19,12 @@ from spark_rec.engine.history import History
 from spark_rec.engine.reading import read_history
 from spark_rec.engine.runner import Runner
 from spark_rec.engine.settings import EngineSettings
+from spark_rec.engine.sizing import list_width
 from spark_rec.errors import ConfigError
 from spark_rec.evaluation import compare
 from spark_rec.evaluation.results import Evaluation
 from spark_rec.evaluation.settings import EvaluateSettings, TuneSettings
+from spark_rec.jvm.results import Results
 from spark_rec.models.base import Model
 from spark_rec.models.fitted import Fitted, fit
 from spark_rec.models.trained import check_inputs
@@ -34,19 +37,22 @@ from spark_rec.storage.saved import model_tables, read_model, write_description
 from spark_rec.storage.tables import write_outputs
 
 _SPLIT_KEYS = ("split", "test_share", "last", "folds")
+_Answer = Callable[[Fitted, History | None], Output]
 
 
 class Recommender:
     """A trained model, as `fit` and `load` return it.
 
-    Each method computes its result before it returns. Spark holds the model and its results until
-    `unpersist` is called, a `with` block ends, or nothing refers to them any more.
+    Each method computes its result before it returns, and calls from several threads take turns. Spark holds
+    the model, and each result, until nothing refers to it any more, `unpersist` is called or a `with` block
+    ends. A DataFrame or a view that is derived from a result counts as a reference to it.
     """
 
     def __init__(
         self, runner: Runner, fitted: Fitted, settings: InputSettings, tables: dict[str, Table]
     ) -> None:
         self._runner, self._fitted, self._settings, self._tables = runner, fitted, settings, tables
+        self._results, self._lock = Results(), threading.RLock()
 
     @classmethod
     def fit(
@@ -94,12 +100,12 @@ class Recommender:
     @property
     def users(self) -> DataFrame:
         """What the model knows of each user, such as `factors`."""
-        return model_tables(self._fitted)["users"].frame(self._runner)
+        return self._learned("users")
 
     @property
     def items(self) -> DataFrame:
         """What the model knows of each item, such as `factors`."""
-        return model_tables(self._fitted)["items"].frame(self._runner)
+        return self._learned("items")
 
     def recommend(
         self,
@@ -148,25 +154,41 @@ class Recommender:
 
     def predict(self, pairs: DataFrame, *, ratings: DataFrame | None = None) -> DataFrame:
         """The columns of `pairs`, then `prediction` and `source`. Users in `ratings` are folded in."""
-        fitted, history = self._fitted, self._history(ratings)
-        asked = read_pairs(
-            self._runner, _table(pairs, "pairs"), self._settings, fitted.types, fitted.trained.extras.context
+        table, types, context = (
+            _table(pairs, "pairs"),
+            self._fitted.types,
+            self._fitted.trained.extras.context,
         )
-        return self._runner.run(lambda _: fitted.predict(history, asked)).frame(self._runner)
+
+        def prepare(runner: Runner) -> _Answer:
+            return partial(Fitted.predict, pairs=read_pairs(runner, table, self._settings, types, context))
+
+        return self._answer(prepare, ratings)
 
     def save(self, path: str | os.PathLike[str], *, history: bool = True) -> None:
         """Write the model to a new folder. With its `history`, it can `recommend` at once when loaded."""
         seen, rows = self._fitted.history, None
-        if history and seen:
-            rows = self._runner.run(lambda _: each(lambda block: len(block.matrix.indices), seen).total())
-        tables = model_tables(self._fitted, rows)
-        with replace_folder(self._runner.spark, os.fspath(path)) as folder:
-            write_outputs(self._runner, [(table, folder / name) for name, table in tables.items()])
-            write_description(folder, self._fitted, tables)
+        with self._lock:
+            if history and seen:
+                rows = self._runner.run(lambda _: each(lambda block: len(block.matrix.indices), seen).total())
+            tables = model_tables(self._fitted, rows)
+            with replace_folder(self._runner.spark, os.fspath(path)) as folder:
+                write_outputs(self._runner, [(table, folder / name) for name, table in tables.items()])
+                write_description(folder, self._fitted, tables)
 
     def unpersist(self) -> None:
-        """Release the model and every DataFrame that it has returned."""
-        self._runner.close()
+        """Release the model and every DataFrame that it has returned, as the end of a `with` block does.
+
+        Using such a DataFrame then raises a `ConfigError`. One that was derived from it earlier fails with
+        Spark's own error about a missing checkpoint. To keep a result, write it or `localCheckpoint` it.
+        """
+        with self._lock:
+            self._results.revoke()
+            self._runner.close()
+
+    def _learned(self, name: str) -> DataFrame:
+        with self._lock:
+            return self._results.add(model_tables(self._fitted)[name].frame(self._runner))
 
     def _lists(
         self,
@@ -178,23 +200,31 @@ class Recommender:
         tables = {
             f"recommend.{name}": _table(frame, name) for name, frame in given.items() if frame is not None
         }
-        fitted, history = self._fitted, self._history(ratings)
-        filters = read_filters(
-            self._runner,
-            self._tables | tables,
-            self._settings,
-            fitted.types,
-            settings,
-            fitted.trained.extras.context,
-        )
-        return self._runner.run(lambda _: answer(fitted, history, settings, filters)).frame(self._runner)
+        types, context = self._fitted.types, self._fitted.trained.extras.context
 
-    def _history(self, ratings: DataFrame | None) -> History | None:
+        def prepare(runner: Runner) -> _Answer:
+            filters = read_filters(runner, self._tables | tables, self._settings, types, settings, context)
+            return partial(answer, settings=settings, filters=filters)
+
+        return self._answer(prepare, ratings, list_width(settings.top_n))
+
+    def _answer(
+        self, prepare: Callable[[Runner], _Answer], ratings: DataFrame | None, width: int = 0
+    ) -> DataFrame:
+        """Run one call, in a layout that fits the model, the call's tables and results of this `width`."""
+        with self._lock, self._runner.branch() as runner:
+            history, answer = self._history(runner, ratings), prepare(runner)
+            size = history.size if history else None
+            fitted = runner.take_over(self._fitted, size, max(self.settings.width, width))
+            frame = runner.run(lambda _: answer(fitted, history)).frame(runner)
+            return self._results.add(frame, owns_rows=True)
+
+    def _history(self, runner: Runner, ratings: DataFrame | None) -> History | None:
         if ratings is None:
             return None
         fitted = self._fitted
         return read_history(
-            self._runner, _table(ratings, "ratings"), self._settings, fitted.trained.feedback, fitted.types
+            runner, _table(ratings, "ratings"), self._settings, fitted.trained.feedback, fitted.types
         )
 
 

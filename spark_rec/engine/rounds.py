@@ -16,9 +16,10 @@ from spark_rec.data.clean_text import CleanText
 from spark_rec.engine.cells import SCHEMA, Parcel, pack, partition_keys, unpack
 from spark_rec.engine.dataflow import Blocked, Engine, Source, T
 from spark_rec.engine.plan import INDEX, Node, Round, plan_rounds
-from spark_rec.engine.stores import CELLS, NOTES, Store, engine_settings, read_chunks
-from spark_rec.jvm.checkpoints import as_placed
-from spark_rec.jvm.workers import settle_in
+from spark_rec.engine.stores import CELLS, NOTES, Store, engine_session, read_chunks
+from spark_rec.jvm.checkpoints import WeakCheckpoint, as_placed
+from spark_rec.jvm.private_session import PrivateSession, in_session
+from spark_rec.jvm.workers import cogroup_in_arrow, map_in_arrow, settle_in
 
 # A checkpoint costs a query and a shuffle, and a longer chain costs more to plan and to repeat after a loss.
 _ROUNDS_PER_CHECKPOINT = 10
@@ -33,9 +34,23 @@ class RoundsEngine(Engine):
         self.spark = spark
         self._held: WeakSet[Blocked[Any]] = WeakSet()
         self._stores: dict[Store, WeakSet[Node]] = {}
-        self._exported: list[Node] = []
+        self._exported: set[Node] = set()
+        self._sessions: dict[int, PrivateSession] = {}
         self._index = Node("stored", INDEX)
         self._slot = INDEX
+
+    @property
+    def session(self) -> PrivateSession:
+        """Where the engine's own queries run."""
+        if self.blocks not in self._sessions:
+            self._sessions[self.blocks] = engine_session(self.spark, self.blocks)
+        return self._sessions[self.blocks]
+
+    def branch(self) -> "RoundsEngine":
+        """Return an engine with stores of its own, which can also `hold` the nodes that are stored so far."""
+        branch = RoundsEngine(self.spark, self.blocks, self.task_memory)
+        branch._slot, branch._sessions = self._slot, self._sessions
+        return branch
 
     def new_slot(self) -> int:
         """An unused slot. The numbers just above it are free too, for a single task to number its results."""
@@ -103,11 +118,19 @@ class RoundsEngine(Engine):
         return self._answer(none_left, "caught up")
 
     def export(self, value: Blocked[Any]) -> DataFrame:
-        """A value's cells, which stay readable until `close`."""
+        """A value's cells in the caller's session, which stay readable until `close`."""
         self.checkpoint()
         node = value.content
-        self._exported.append(node)
-        return node.store.cells([node.slot])
+        self._exported.add(node)
+        return in_session(self.spark, node.store.cells([node.slot]))
+
+    def disown_exports(self) -> list[WeakCheckpoint]:
+        """Leave the exported stores to their DataFrames, so that `close` spares them."""
+        stores = {node.store for node in self._exported} & self._stores.keys()
+        self._exported.clear()
+        for store in stores:
+            del self._stores[store]
+        return [store.checkpoint.weak() for store in stores]
 
     def adopt(self, store: Store, nodes: Collection[Node]) -> None:
         """Record that `nodes` are in `store`."""
@@ -141,8 +164,7 @@ class RoundsEngine(Engine):
 
     def _store(self, cells: Callable[[], DataFrame], nodes: list[Node], fetch: list[int]) -> None:
         """The `cells` must be in their blocks' partitions, where the last round of a chain leaves them."""
-        with engine_settings(self.spark, self.blocks):
-            store = Store(cells(), [INDEX, *fetch], placed=True)
+        store = Store(self.session.adopt(cells()), [INDEX, *fetch], placed=True)
         self.adopt(store, nodes)
         store.checkpoint.drop_shuffles()
 
@@ -160,14 +182,13 @@ class RoundsEngine(Engine):
             frames = [store.cells(reads[store]) for store in by_size]
             staying = frames.pop() if frames else anchors()
             arriving = reduce(DataFrame.union, moving + frames or [anchors()])
-            both = staying.groupBy("key").cogroup(arriving.groupBy("key"))
-            moving = [both.applyInArrow(_task(step, self.blocks), CELLS)]
+            moving = [cogroup_in_arrow(staying, arriving, "key", _task(step, self.blocks), CELLS)]
         return moving[0]
 
     def _scattered(self, node: Node) -> DataFrame:
         chunks: Node = node.args[0].content
         split = partial(_split_chunks, node.function, node.slot, self.blocks)
-        return chunks.store.cells([chunks.slot]).mapInArrow(split, CELLS)
+        return map_in_arrow(chunks.store.cells([chunks.slot]), split, CELLS)
 
 
 @lru_cache(1)

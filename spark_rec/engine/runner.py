@@ -1,7 +1,9 @@
 """The driver's handle on the engine: read tables, run programs on them, and get DataFrames back."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +14,18 @@ from pyspark.sql.types import StructType
 
 from spark_rec.data.clean_text import CleanText
 from spark_rec.engine.dataflow import Blocked, Source, T
+from spark_rec.engine.reblocking import reblocked
 from spark_rec.engine.resuming import ResumingEngine
 from spark_rec.engine.rounds import RoundsEngine
 from spark_rec.engine.settings import EngineSettings
-from spark_rec.engine.single import run_single
+from spark_rec.engine.single import run_single, with_values
 from spark_rec.engine.sizing import Layout, Size, choose_layout
 from spark_rec.engine.stores import parts_writer, rows_of
 from spark_rec.errors import ConfigError
+from spark_rec.jvm.checkpoints import WeakCheckpoint
 from spark_rec.jvm.files import Location
 from spark_rec.jvm.machine import is_local, machine_memory
+from spark_rec.jvm.workers import task_threads
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +49,8 @@ class Runner:
             ResumingEngine(spark, scratch / "journal") if scratch and resumes else RoundsEngine(spark, 1, 0)
         )
         self._closed = False
+        self._size = Size(0, 0, 0)
+        self._results: list[WeakCheckpoint] = []
 
     def __enter__(self) -> "Runner":
         return self
@@ -70,19 +77,51 @@ class Runner:
         if not counts:
             empty = to_arrow_schema(rows.schema).empty_table()
             source, _ = self.read(self.spark.range(1, numPartitions=1), lambda _: (empty, 0))
+        self._size = self._size.at_least(Size(sum(counts), 0, 0))
         return source, sum(counts)
 
     def lay_out(self, size: Size, rank: int) -> Layout:
-        memory, cores = machine_memory() if self._local else None, self._engine.cores()
-        self._threads = cores if self._local else int(self.spark.conf.get("spark.task.cpus", None) or 1)
-        self.layout = layout = choose_layout(self.settings, size, rank, cores, memory)
-        self._engine.blocks, self._engine.task_memory = layout.blocks, layout.task_memory
-        log.info("Engine: %s, %d block%s", layout.mode, layout.blocks, "s" * (layout.blocks > 1))
+        """Choose the mode and the blocks for `size`, or for a longer table that `read_table` has read."""
+        layout = self._choose(size, rank)
+        self._use(layout)
+        _announce(layout)
         if not self._local and not self._durable:
             log.warning(
                 "Spark has no checkpoint folder (spark.checkpoint.dir), so a lost executor fails the job."
             )
         return layout
+
+    @contextmanager
+    def branch(self) -> Iterator["Runner"]:
+        """Give a runner for one more piece of work on this runner's values, which it takes with `take_over`.
+
+        What it stores is released when the block ends, except for its `rows`. Those last as long as any
+        DataFrame refers to them, or until this runner is closed.
+        """
+        self._refuse_if_closed()
+        self._engine.sweep()
+        with Runner(self.spark, self.settings) as branch:
+            branch._engine, branch._size, branch.layout = self._engine.branch(), self._size, self.layout
+            yield branch
+            self._results += branch._engine.disown_exports()
+
+    def take_over(self, holder: T, size: Size | None, rank: int) -> T:
+        """In a branch, lay out for tables of `size` too, and return `holder` with its values in that layout.
+
+        The Blocked values in `holder` are tables and blocks of the first runner, and stay as they are there.
+        """
+        before, layout = self.layout, self._choose(size or self._size, rank)
+        self._use(replace(layout, blocks=max(layout.blocks, before.blocks)))
+        if self.layout != before:
+            _announce(self.layout)
+
+        def taken(values: list[Blocked[Any]]) -> list[Blocked[Any]]:
+            if self.layout.blocks == before.blocks:
+                return [self._engine.hold(value.content) for value in values]
+            # The stored parts of a value serve as the chunks of a source.
+            return self.run(reblocked, [Source(value.content) for value in values])
+
+        return with_values(holder, taken)
 
     def run(self, program: Callable[..., T], *args: Any) -> T:
         """Return `program(engine, *args)`. The Blocked values in it can go into later programs."""
@@ -111,7 +150,23 @@ class Runner:
     def close(self) -> None:
         self._closed = True
         self._engine.close()
+        while self._results:
+            self._results.pop().release()
+
+    def _choose(self, size: Size, rank: int) -> Layout:
+        self._size = self._size.at_least(size)
+        memory, cores = machine_memory() if self._local else None, self._engine.cores()
+        self._threads = cores if self._local else task_threads(self.spark)
+        return choose_layout(self.settings, self._size, rank, cores, memory)
+
+    def _use(self, layout: Layout) -> None:
+        self.layout = layout
+        self._engine.blocks, self._engine.task_memory = layout.blocks, layout.task_memory
 
     def _refuse_if_closed(self) -> None:
         if self._closed:
             raise ConfigError("This model has been released. Fit or load it again.")
+
+
+def _announce(layout: Layout) -> None:
+    log.info("Engine: %s, %d block%s", layout.mode, layout.blocks, "s" * (layout.blocks > 1))

@@ -21,9 +21,10 @@ from spark_rec.engine.dataflow import Blocked, Source, T
 from spark_rec.engine.plan import Node
 from spark_rec.engine.relay import Journal, Relay
 from spark_rec.engine.rounds import RoundsEngine
-from spark_rec.engine.stores import CELLS, NOTES, Store, engine_settings
+from spark_rec.engine.stores import CELLS, NOTES, Store
 from spark_rec.engine.threads import ThreadEngine
 from spark_rec.errors import SparkRecError
+from spark_rec.jvm.workers import map_in_arrow
 from spark_rec.progress import listening
 
 
@@ -36,10 +37,10 @@ def run_single(driver: RoundsEngine, threads: int, local: bool, program: Callabl
         reads[node.store].append(node.slot)
     cells = reduce(DataFrame.union, [store.cells(slots) for store, slots in reads.items()])
 
-    with Relay(live=local) as relay, engine_settings(driver.spark):
+    with Relay(live=local) as relay:
         layout = [(node.slot, isinstance(value, Source)) for node, value in zip(nodes, inputs, strict=True)]
         task = _Task(call, layout, driver.new_slot(), driver.blocks, driver.task_memory, threads, relay.path)
-        store = Store(cells.coalesce(1).mapInArrow(task.run, CELLS), [NOTES])
+        store = Store(map_in_arrow(driver.session.adopt(cells).coalesce(1), task.run, CELLS), [NOTES])
         [(answer, count, records)] = store.fetch([NOTES])[NOTES]
         relay.finish(records)
 
@@ -86,6 +87,12 @@ class _Task:
             parcels = (Parcel(block, slot, block, part) for block, part in enumerate(value.content))
             yield from pack(parcels, self.blocks)
         yield from pack([Parcel(0, NOTES, 0, (answer, len(outputs), journal.records))])
+
+
+def with_values(holder: T, change: Callable[[list[Any]], list[Any]]) -> T:
+    """Return a copy of `holder` in which `change` has replaced the Blocked values, at any depth."""
+    data, values = _dumps(holder)
+    return _loads(data, change(values))
 
 
 def _dumps(value: Any, known: list[Any] | None = None) -> tuple[bytes, list[Any]]:

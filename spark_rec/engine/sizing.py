@@ -65,6 +65,11 @@ def _distinct(smallest: np.ndarray) -> float:
     return len(smallest) if len(smallest) < _SKETCH else (_SKETCH - 1) * 2.0**64 / float(smallest[-1])
 
 
+def list_width(top_n: int) -> int:
+    """The rank whose factors take as much room as a list. While lists are merged, an entry counts as two."""
+    return 2 * top_n
+
+
 @dataclass(frozen=True)
 class Layout:
     mode: str

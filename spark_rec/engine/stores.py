@@ -2,10 +2,8 @@
 
 import pickle
 import uuid
-import warnings
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -19,10 +17,9 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from spark_rec.data.clean_text import CleanText, Unclean
 from spark_rec.engine.cells import CELL_BYTES, SCHEMA, Parcel, pack, unpack
 from spark_rec.engine.parquet import ArrowScan, write_part
-from spark_rec.jvm import PANDAS_DOUBT
 from spark_rec.jvm.checkpoints import Checkpoint
-from spark_rec.jvm.conf import overriding
-from spark_rec.jvm.workers import own_workers
+from spark_rec.jvm.private_session import PrivateSession
+from spark_rec.jvm.workers import map_in_arrow
 
 CELLS = from_arrow_schema(SCHEMA)
 NOTES = -1
@@ -82,16 +79,8 @@ class Store:
         return {slot: self._parcels[slot] for slot in slots}
 
 
-@contextmanager
-def _python_tasks(spark: SparkSession) -> Iterator[None]:
-    with own_workers(spark), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", PANDAS_DOUBT)
-        yield
-
-
-@contextmanager
-def engine_settings(spark: SparkSession, blocks: int = 1) -> Iterator[None]:
-    """What the engine's queries need of Spark. The caller's own values come back afterwards."""
+def engine_session(spark: SparkSession, blocks: int) -> PrivateSession:
+    """Return a session with the settings that the engine's queries need."""
     settings = {
         # Adaptive execution merges small, CPU-heavy partitions and forgets a checkpoint's partitioning.
         "spark.sql.adaptive.enabled": "false",
@@ -107,8 +96,7 @@ def engine_settings(spark: SparkSession, blocks: int = 1) -> Iterator[None]:
         "spark.sql.shuffle.orderIndependentChecksum.enabled": "false",
         "spark.sql.shuffle.orderIndependentChecksum.enableFullRetryOnMismatch": "false",
     }
-    with overriding(spark, _ARROW | settings), _python_tasks(spark):
-        yield
+    return PrivateSession(spark, _ARROW | settings)
 
 
 def read_chunks(
@@ -117,8 +105,12 @@ def read_chunks(
     convert: Callable[[pa.Table], tuple[Any, Any]],
     narrow: bool,
     clean: CleanText | None = None,
+    settings: Mapping[str, str] | None = None,
 ) -> Store:
-    """Evaluate `rows` once. `convert` turns some of them into a chunk to keep and a note for the driver."""
+    """Evaluate `rows` once. `convert` turns some of them into a chunk to keep and a note for the driver.
+
+    `settings` are Spark's, for this scan alone.
+    """
     spark, scan = rows.sparkSession, clean or ArrowScan.of(rows, narrow)
 
     def read(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -134,12 +126,14 @@ def read_chunks(
 
     start = spark.range(len(scan.tasks), numPartitions=len(scan.tasks)) if scan else rows
     # The query behind `rows` is the caller's, and keeps the caller's planner settings.
-    with overriding(spark, _ARROW | _ANY_ENCODING | (_UNMEASURED if narrow else {})), _python_tasks(spark):
-        store = Store(start.mapInArrow(read, CELLS), [NOTES])
+    session = PrivateSession(
+        spark, {**_ARROW, **_ANY_ENCODING, **(_UNMEASURED if narrow else {}), **(settings or {})}
+    )
+    store = Store(map_in_arrow(session.adopt(start), read, CELLS), [NOTES])
     if not store.sizes[_UNCLEAN]:
         return store
     store.checkpoint.release()
-    return read_chunks(rows, slot, convert, narrow)
+    return read_chunks(rows, slot, convert, narrow, settings=settings)
 
 
 def _task() -> TaskContext:
@@ -169,8 +163,7 @@ def rows_of(cells: DataFrame, convert: Callable[[Any], Iterable[pa.Table]], sche
             for table in convert(parcel.value):
                 yield from table.combine_chunks().to_batches(1 << 16)
 
-    with _python_tasks(cells.sparkSession):
-        return cells.mapInArrow(write, schema)
+    return map_in_arrow(cells, write, schema)
 
 
 def parts_writer(
@@ -187,5 +180,4 @@ def parts_writer(
                 write_part(file, schema, chain(first, tables), _task().taskAttemptId())
         return iter(())
 
-    with _python_tasks(cells.sparkSession):
-        return cells.mapInArrow(write, CELLS)
+    return map_in_arrow(cells, write, CELLS)

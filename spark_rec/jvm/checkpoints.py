@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 from pyspark import StorageLevel
@@ -10,6 +11,20 @@ from pyspark.sql.types import StructType
 
 from spark_rec.jvm.files import Location
 from spark_rec.jvm.machine import is_local
+
+
+@dataclass(frozen=True)
+class WeakCheckpoint:
+    """Can release a checkpoint, and does not keep it: Spark's cleaner frees it with its last DataFrame."""
+
+    spark: SparkSession
+    rdd_id: int
+    file: str | None
+
+    def release(self) -> None:
+        self.spark.sparkContext._jsc.sc().unpersistRDD(self.rdd_id, False)
+        if self.file:
+            Location(self.spark, self.file).delete()
 
 
 class Checkpoint:
@@ -29,6 +44,9 @@ class Checkpoint:
         self._parent = self._rdd.dependencies().head().rdd()
         if durable:
             self._rdd.persist(spark.sparkContext._getJavaStorageLevel(level))
+            # By default Spark frees only the cached copy of rows that nothing refers to, and not their files.
+            if (cleaner := spark.sparkContext._jsc.sc().cleaner()).isDefined():
+                cleaner.get().registerRDDCheckpointDataForCleanup(self._rdd, self._rdd.id())
         self.frame = _detached(spark, plan, placed)
 
     @property
@@ -42,10 +60,11 @@ class Checkpoint:
         self._parent.cleanShuffleDependencies(False)
         self._parent = None
 
+    def weak(self) -> WeakCheckpoint:
+        return WeakCheckpoint(self._spark, self._rdd.id(), self.file)
+
     def release(self) -> None:
-        self._rdd.unpersist(False)
-        if file := self.file:
-            Location(self._spark, file).delete()
+        self.weak().release()
 
 
 def as_placed(rows: DataFrame) -> DataFrame:

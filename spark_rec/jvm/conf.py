@@ -1,4 +1,7 @@
-"""Changing a session's settings for a while."""
+"""Changing the settings of a command's own session for a while.
+
+Every thread sees the change, so code that the Python API reaches uses a `PrivateSession` instead.
+"""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

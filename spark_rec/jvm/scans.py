@@ -1,6 +1,5 @@
 """What a DataFrame's plan tells of the files behind it, so that tasks may read those themselves."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +7,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
 from spark_rec.jvm.files import local_path
+from spark_rec.jvm.scala import items
 
 _PARQUET = "org.apache.spark.sql.execution.datasources.parquet.ParquetFileFormat"
 _MOST_FILES = 1000  # the driver looks at each
@@ -32,7 +32,7 @@ def parquet_columns(frame: DataFrame) -> tuple[list[Path], list[tuple[str, str]]
     if not _reads_files(leaf) or _class_of((relation := leaf.relation()).fileFormat()) != _PARQUET:
         return [], []
     partitions = {name.lower() for name in relation.partitionSchema().fieldNames()}
-    found = (_source(*both) for both in zip(_items(columns), frame.schema, strict=True))
+    found = (_source(*both) for both in zip(items(columns), frame.schema, strict=True))
     sources = [source for source in found if source and source[0].lower() not in partitions]
     return (_files(frame, relation), sources) if len(sources) == len(frame.schema) else ([], [])
 
@@ -47,10 +47,10 @@ def _files(frame: DataFrame, relation: Any) -> list[Path]:
     if options.ignoreCorruptFiles() or options.ignoreMissingFiles():
         return []
     no_filters, files = getattr(getattr(jvm, "scala.collection.immutable.Nil$"), "MODULE$"), list[Path]()
-    for folder in _items(relation.location().listFiles(no_filters, no_filters)):
+    for folder in items(relation.location().listFiles(no_filters, no_filters)):
         if len(files) + folder.files().size() > _MOST_FILES:
             return []
-        for file in _items(folder.files()):
+        for file in items(folder.files()):
             if not (path := file.getPath().toString()).startswith("file:"):
                 return []
             files.append(local_path(path))
@@ -75,8 +75,3 @@ def _is(node: Any, name: str) -> bool:
 
 def _class_of(value: Any) -> str:
     return str(value.getClass().getName())
-
-
-def _items(sequence: Any) -> Iterator[Any]:
-    each = sequence.iterator()
-    return (each.next() for _ in range(sequence.size()))

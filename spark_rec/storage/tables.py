@@ -20,7 +20,7 @@ def write_outputs(runner: Runner, outputs: Iterable[tuple[Output, Location]]) ->
     The part names of a write hold a fresh UUID, and an empty table has one part that holds the schema.
     """
     outputs = list(outputs)
-    # Planning changes the session's settings for a moment, so only the running goes to threads.
+    # A runner serves one thread at a time, so only the running goes to threads.
     writes = [_planned(runner, output, location) for output, location in outputs]
     with ThreadPoolExecutor() as pool:
         list(pool.map(call, writes))

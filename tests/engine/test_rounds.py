@@ -13,7 +13,6 @@ from spark_rec.engine.rounds import RoundsEngine
 from spark_rec.engine.runner import Runner
 from spark_rec.engine.settings import EngineSettings
 from spark_rec.engine.sizing import Size
-from spark_rec.engine.stores import engine_settings
 from spark_rec.engine.tables import Table, build_table
 from spark_rec.errors import DataError
 
@@ -113,8 +112,8 @@ def test_a_stored_value_is_not_shuffled_again(spark):
     with runner:
         sums = runner.run(sums_by_block, source)
         doubled = each(lambda part: 2 * part, sums)
-        with engine_settings(spark, 3):
-            plan = sums.engine._chain([doubled.content])._jdf.queryExecution().executedPlan().toString()
+        query = sums.engine.session.adopt(sums.engine._chain([doubled.content]))
+        plan = query._jdf.queryExecution().executedPlan().toString()
     assert plan.count("Exchange") == plan.count("Sort") == 0
 
 
