@@ -108,13 +108,15 @@ class Postgres:
     def url(self, user="postgres"):
         return f"jdbc:postgresql://{HOST}:{self.port}/postgres?user={user}"
 
-    def psql(self):
-        """The command of a client that has nothing in common with the code under test."""
-        address = f"host={HOST} port={self.port} user=postgres password='{self.password}'"
-        return [self.programs / "psql", "-XAtq", "--set=ON_ERROR_STOP=1", address]
+    def address(self, database="postgres"):
+        return f"host={HOST} port={self.port} dbname={database} user=postgres password='{self.password}'"
 
-    def sql(self, statements):
-        answer = subprocess.run(self.psql(), input=statements, text=True, capture_output=True)
+    def psql(self, database="postgres"):
+        """The command of a client that has nothing in common with the code under test."""
+        return [self.programs / "psql", "-XAtq", "--set=ON_ERROR_STOP=1", self.address(database)]
+
+    def sql(self, statements, database="postgres"):
+        answer = subprocess.run(self.psql(database), input=statements, text=True, capture_output=True)
         assert answer.returncode == 0, answer.stderr
         return answer.stdout.splitlines()
 
@@ -134,6 +136,7 @@ def postgresql(password):
         initdb = [programs / "initdb", *setup, "--no-locale", "--no-sync", "data"]
         subprocess.run(initdb, cwd=folder, user=user, check=True, stdout=subprocess.DEVNULL)
         command = [programs / "postgres", "-D", "data", "-F", "-k", "", "-h", HOST, "-p", str(server.port)]
+        command += ["-c", "wal_level=logical"]
         with running(command, folder / "log", signal.SIGQUIT, cwd=folder, user=user):
             ready = [programs / "pg_isready", "-q", "-h", HOST, "-p", str(server.port)]
             wait_for(lambda: subprocess.run(ready).returncode == 0, "PostgreSQL")

@@ -75,6 +75,61 @@ def test_grants_views_indexes_and_comments_last(target, postgres):
     assert target.staging_tables() == []
 
 
+@pytest.fixture
+def subscribe(postgres):
+    """Publishes all tables. Calling it starts a subscriber in the database `replica`, with these tables."""
+
+    def start(tables):
+        postgres.sql("SELECT pg_create_logical_replication_slot('replica', 'pgoutput')")
+        postgres.sql(
+            f"""CREATE SCHEMA shop; {tables};
+            CREATE SUBSCRIPTION replica CONNECTION $${postgres.address()}$$ PUBLICATION everything
+              WITH (create_slot = false)""",
+            "replica",
+        )
+
+    postgres.sql("CREATE DATABASE replica; CREATE PUBLICATION everything FOR ALL TABLES")
+    yield start
+    postgres.sql("DROP SUBSCRIPTION IF EXISTS replica", "replica")
+    postgres.sql("DROP PUBLICATION everything; DROP DATABASE replica WITH (FORCE)")
+
+
+@pytest.mark.parametrize(
+    ("change", "identity"),
+    [
+        ("", "f"),
+        # The first release left its tables like this.
+        ("REPLICA IDENTITY DEFAULT", "f"),
+        ("REPLICA IDENTITY DEFAULT, ADD PRIMARY KEY (rank)", "d"),
+    ],
+)
+def test_a_subscriber_to_all_tables_gets_each_night_and_no_staging(
+    target, postgres, subscribe, monkeypatch, change, identity
+):
+    target.name = 'shop."Top lists"'
+    target.publish({"text": ["first"], "rank": [1]})
+    if change:
+        postgres.sql(f"ALTER TABLE {target.name} {change}")
+    subscribe(f"CREATE TABLE {target.name} (text text, rank bigint {'PRIMARY KEY' * (identity == 'd')})")
+    load, published = PostgresTable._load, set()
+
+    def load_and_look(*arguments):
+        load(*arguments)
+        published.update(postgres.sql("SELECT tablename FROM pg_publication_tables"))
+
+    monkeypatch.setattr(PostgresTable, "_load", load_and_look)
+    for night in ("second", "third"):
+        target.sink().check()
+        target.publish({"text": [night, night], "rank": [1, 2]})
+        assert target.read("text") == [(night,), (night,)]
+    query = f"SELECT text FROM {target.name}"
+    wait_for(lambda: postgres.sql(query, "replica") == ["third", "third"], "the subscriber")
+    assert published == {"Top lists"}
+    assert postgres.sql(f"SELECT relreplident FROM pg_class WHERE oid = '{target.name}'::regclass") == [
+        identity
+    ]
+
+
 def test_a_long_read_neither_holds_up_a_publish_nor_sees_it(target, postgres):
     target.publish({"text": ["old"]})
     with subprocess.Popen(

@@ -50,11 +50,12 @@ class PostgresTable(Sink):
     def check(self) -> None:
         with self._explaining(ConfigError), self._transaction() as database:
             comment = self._comment(database)
-            # The same rights as publishing needs, used in a way that changes nothing.
+            # The same rights as publishing needs, used in a way that changes no row.
             probe = self._staging_name()
             database.execute(f"CREATE TABLE {probe} ()")
             database.execute(f"DROP TABLE {probe}")
             if comment is not None:
+                self._ensure_replica_identity(database)
                 database.execute(f"DELETE FROM {self._name} WHERE false")
 
     def run_id(self) -> str | None:
@@ -79,6 +80,9 @@ class PostgresTable(Sink):
         rows.select(cells).write.format("jdbc").options(
             **self._address.options,
             dbtable=staging,
+            # No publication takes in an unlogged table. Spark appends this text to its CREATE TABLE, and the
+            # two statements commit together.
+            createTableOptions=f"; ALTER TABLE {staging} SET UNLOGGED",
             batchsize=10_000,
             reWriteBatchedInserts=True,
             numPartitions=_CONNECTIONS,
@@ -89,7 +93,9 @@ class PostgresTable(Sink):
         comment = self._comment(database)
         if comment is None:
             database.execute(f"CREATE TABLE {self._name} ({', '.join(_declared(wanted))})")
+            database.execute(f"ALTER TABLE {self._name} REPLICA IDENTITY FULL")
         else:
+            self._ensure_replica_identity(database)
             for new in _declared(self._new_columns(_types(database, self._name), wanted)):
                 database.execute(f"ALTER TABLE {self._name} ADD COLUMN {new}")
                 # Readers wait until a change of columns is committed.
@@ -112,6 +118,23 @@ class PostgresTable(Sink):
         [(literal,)] = database.rows("SELECT quote_literal(?)", _MARK.sub(mark, comment) if comment else mark)
         database.execute(f"COMMENT ON TABLE {self._name} IS {literal}")
         database.execute(f"ANALYZE {self._name}")
+
+    def _ensure_replica_identity(self, database: Transaction) -> None:
+        """PostgreSQL refuses to delete from a table that is in a publication and has no replica identity.
+
+        The identity is the whole row, because predictions have no key and a subscriber's table may have none.
+        The change makes readers wait, so it is made only where it is needed, and committed at once.
+        """
+        if database.rows(
+            "SELECT 1 FROM pg_class WHERE oid = to_regclass(?) AND relreplident <> 'f' "
+            "AND pg_get_replica_identity_index(to_regclass(?)) IS NULL "
+            "AND (relnamespace::regnamespace::text, relname) IN "
+            "(SELECT quote_ident(schemaname), tablename FROM pg_publication_tables)",
+            self._name,
+            self._name,
+        ):
+            database.execute(f"ALTER TABLE {self._name} REPLICA IDENTITY FULL")
+            database.commit()
 
     def _comment(self, database: Transaction) -> str | None:
         """The comment on our table, or None if there is no table. Raises if another has its name."""
