@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from spark_rec.jvm.files import Location, reason
+from spark_rec.storage.contents import delete_contents
 from spark_rec.storage.durability import write_durably
 from spark_rec.storage.identity import slug
 from spark_rec.storage.leases import exclusive, is_held
@@ -20,7 +21,7 @@ RUN_PATIENCE_SECONDS = 24 * 3600.0
 
 class Ledger:
     """`_runs/_ledger/` holds `<folder>.started` for each folder under `_runs/`, and `<folder>.finished` once
-    its run has finished.
+    its run has finished. `<folder>.contents` lists what the run wrote.
 
     `.started` comes before the folder and goes after it, so no crash leaves a folder unowned. The `.finished`
     of a run that was given an id stays for good.
@@ -104,8 +105,14 @@ class Ledger:
         if (self._runs / folder).children("_pin-*"):
             return
         record = self.record(folder)
-        (self._runs / folder).delete()
-        for kind in ("claim", *(["finished"] if record and record.run_id == folder else []), "started"):
+        delete_contents(self._runs / folder, self.folder / f"{folder}.contents")
+        # The listing goes last, because a folder that is in the ledger without one is deleted whole.
+        for kind in (
+            "claim",
+            *(["finished"] if record and record.run_id == folder else []),
+            "started",
+            "contents",
+        ):
             (self.folder / f"{folder}.{kind}").delete()
 
     def _settle(self) -> None:

@@ -12,6 +12,7 @@ from spark_rec.data.settings import moment
 from spark_rec.errors import ConfigError, GateError, SparkRecError
 from spark_rec.jvm.files import STORAGE_ERRORS, Location, reason
 from spark_rec.storage.attempts import Attempts
+from spark_rec.storage.contents import record_contents
 from spark_rec.storage.durability import flush, flush_tree
 from spark_rec.storage.identity import date_in, fingerprint, is_before, new_folder
 from spark_rec.storage.leases import lease
@@ -113,6 +114,7 @@ class Run:
             flush_tree(folder)
         flush(self._folder)
         flush(self._folder.parent)
+        record_contents(self._folder, self.ledger.folder / f"{self._folder.name}.contents")
         with self.ledger.lock(self._folder.name):
             self._refuse_foreign_names()
             # An attempt that fell silent for minutes may have been taken for dead, and overtaken.

@@ -111,6 +111,19 @@ def test_pruning_spares_recent_published_live_and_foreign_runs(spark, store):
     assert run_folders(store) == {trained, foreign.name, live.id, *later[2:]}
 
 
+def test_pruning_leaves_what_others_have_put_into_a_run(spark, store):
+    old = store.disk / "_runs" / publish(spark, store.uri, "old")
+    mine = [old / "lists" / "_notes.txt", old / "model" / "users" / "export" / "part.parquet", old / "a.csv"]
+    for file in mine:
+        file.parent.mkdir(exist_ok=True)
+        file.write_text("mine")
+    for text in ("new", "newer"):
+        last = publish(spark, store.uri, text, keep=1)
+        assert {path for path in old.rglob("*") if path.is_file()} == set(mine)
+    assert run_folders(store) == {old.name, last}
+    assert not list(store.disk.glob(f"_runs/_ledger/{old.name}*"))
+
+
 def test_a_second_job_waits_while_the_first_switches(spark, store, monkeypatch):
     kind = type(names_in(Location(spark, store.uri)))
     commit, rivals = kind.commit, []
