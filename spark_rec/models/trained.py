@@ -164,17 +164,17 @@ def train(model: Model, data: Dataset, seed: int, earlier: Trained | None = None
             return checked(assemble(data, model.train(data, seed)))
 
     record: dict[str, Any] = {"warm_start": earlier is not None}
-    runs = model
+    best = None
     if model.patience:
         with stage(f"Validating {model.name}"):
             record["validation"] = validate(model, data, seed, assemble)
-        runs = model.model_copy(update={"iterations": record["validation"]["best"]})
+        best = record["validation"]["best"]
     with stage(f"Training {model.name}"):
-        loop = Loop(runs, data.engine)
-        trained = assemble(data, loop.run(runs.epochs(data, seed, Origin(data, earlier))))
+        loop = Loop(model, data.engine, best)
+        trained = assemble(data, loop.run(model.epochs(data, seed, Origin(data, earlier))))
         [reports] = loop.collect(each(_inspect, *trained.all_tables))
         if not all(report.finite for report in reports):
-            raise runs.diverged(runs.iterations)
+            raise model.diverged(loop.stop)
     return replace(trained.inspected(reports), training=record | {"losses": loop.losses})
 
 

@@ -73,7 +73,8 @@ class Iterative(Model):
     """Passes over the data."""
     patience: int | None = Field(None, ge=1)
     """Stop early: find the best number of iterations on a validation slice, giving up after this many
-    that bring no gain, then train on all rows for that number. Default: run all iterations."""
+    that bring no gain, then train on all rows with the same schedule, and stop at that number.
+    Default: run all iterations."""
     validation_share: float = Field(0.1, gt=0, le=0.5)
     """The share of the training rows that `patience` validates on."""
 
@@ -102,15 +103,16 @@ class Iterative(Model):
 class Loop:
     """Runs epochs and watches their losses, which come back with the queries that checkpoint."""
 
-    def __init__(self, model: Iterative, engine: Engine) -> None:
-        self.model, self.engine = model, engine
+    def __init__(self, model: Iterative, engine: Engine, stop: int | None = None) -> None:
+        """With `stop`, it ends after that many epochs of the schedule for all of the model's iterations."""
+        self.model, self.engine, self.stop = model, engine, stop or model.iterations
         self.losses: list[float] = []
         self.waiting: list[Blocked[Any]] = []
 
     def run(self, epochs: Iterator[Epoch]) -> Parameters:
         """The last epochs stay waiting, to share a query with whatever follows: see `collect`."""
         wait = _LONGEST_WAIT
-        for _ in range(self.model.iterations - 1):
+        for _ in range(self.stop - 1):
             self.waiting.append(next(epochs).loss)
             if len(self.waiting) >= wait or self.engine.caught_up():
                 # From now on, ask just before the engine would checkpoint by itself.
@@ -128,7 +130,7 @@ class Loop:
             self.losses.append(loss := float(added(shares)))
             if not math.isfinite(loss) or loss > _BLOWN_UP * (1 + abs(self.losses[0])):
                 raise self.model.diverged(len(self.losses))
-            advance(len(self.losses), self.model.iterations, f"loss {loss:.5g}")
+            advance(len(self.losses), self.stop, f"loss {loss:.5g}")
         return parts[: len(others)]
 
 

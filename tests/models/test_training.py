@@ -8,8 +8,10 @@ import pytest
 
 from spark_rec import IALS, NMF, PMF, SVD, Baseline, BiasedMF, ConfigError, DataError, Popular, SVDpp
 from spark_rec.engine.stores import Store
+from spark_rec.models.implicit.fbgd import FBGD
+from spark_rec.models.training import Iterative
 from spark_rec.storage.saved import describe
-from tests.local import EVENTS, Local
+from tests.local import EVENTS, Local, equipped, needed, variants
 from tests.samples import as_dense, random_ratings
 
 RATINGS = random_ratings(80, 40)
@@ -60,8 +62,37 @@ def test_early_stopping_trains_on_all_rows_for_the_best_number_of_iterations(mod
     assert found["metric"] == metric
     assert found["values"][found["best"] - 1] == best(found["values"])
     assert len(found["values"]) == found["best"] + 3 < model.iterations
-    plain = Local(model.model_copy(update={"iterations": found["best"], "patience": None}), RATINGS)
-    np.testing.assert_array_equal(fitted.items["factors"], plain.items["factors"])
+    assert len(fitted.trained.training["losses"]) == found["best"]
+
+
+ITERATIVE = {
+    label: (kind, chosen)
+    for label, (kind, chosen) in variants("solver", "link", "target").items()
+    if issubclass(kind, Iterative)
+}
+
+
+def stopping_at(monkeypatch, epoch):
+    monkeypatch.setattr("spark_rec.models.trained.validate", lambda *_: {"best": epoch})
+
+
+@pytest.mark.parametrize("label", ITERATIVE)
+def test_the_final_model_follows_the_schedule_of_all_iterations(label, monkeypatch):
+    kind, chosen = ITERATIVE[label]
+    stopping_at(monkeypatch, 4)
+    whole = equipped(kind(iterations=10, **chosen), RATINGS).trained.training["losses"]
+    stopped = equipped(kind(iterations=10, patience=2, **chosen), RATINGS)
+    assert stopped.trained.training["losses"] == whole[:4]
+    assert np.isfinite(stopped.recommend(ratings=needed(kind, RATINGS)[0])["score"]).all()
+
+
+@pytest.mark.parametrize("kind", [IALS, FBGD])
+def test_users_end_where_a_fold_in_puts_them_after_an_early_stop(kind, monkeypatch):
+    stopping_at(monkeypatch, 2)
+    fitted = Local(kind(rank=8, patience=2), RATINGS)
+    np.testing.assert_allclose(
+        fitted.recommend(ratings=RATINGS)["score"], fitted.recommend()["score"], atol=1e-4
+    )
 
 
 def test_too_few_rows_to_validate_on_are_refused():

@@ -79,13 +79,20 @@ class FBGD(Iterative):
         items = origin.items("factors", random_factors(item_side, rank, scale, seed, 1))
         items = each(_state, items, self._weights(data.items, unit))
         descent, exact = _Descent(self.learning_rate, self.reg), _Exact(self.reg)
+
+        def parameters(users: Blocked[np.ndarray], items: Blocked[np.ndarray], solved: bool) -> Parameters:
+            if not solved:  # Early stopping can make any epoch the last.
+                users = half_step(user_side, exact, users, *_shown(items))
+            return _parameters(users, items, unit)
+
         for iteration in range(self.iterations):
+            last = iteration + 1 == self.iterations
             items = half_step(item_side, descent, items, *_shown(users))
             # Users end at their exact solution, which is also what folding them in gives.
-            solver = descent if iteration + 1 < self.iterations else exact
+            solver = exact if last else descent
             users, loss = measured_half_step(user_side, solver, users, *_shown(items))
             yield Epoch(
-                each(_loss, loss, items, self.reg, data.shape.likes), partial(_parameters, users, items, unit)
+                each(_loss, loss, items, self.reg, data.shape.likes), partial(parameters, users, items, last)
             )
 
     def fold_in(self, history: Blocked[Block], trained: Trained) -> Learned:

@@ -11,6 +11,7 @@ follows Rendle et al., "Revisiting the Performance of iALS on Item Recommendatio
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Self
 
 import numpy as np
@@ -78,15 +79,22 @@ class IALS(Iterative):
         for_items = self._solver(unit, data.shape.items, data.shape.users, data)
         users = origin.users("factors", random_factors(user_side, rank, 0.1 / rank**0.5, seed))
         items = origin.items("factors", zeros(item_side, rank))
+        # Users end at their exact solution, which is also what folding them in gives.
+        exact = replace(for_users, steps=2 * rank)
+
+        def parameters(users: Blocked[np.ndarray], items: Blocked[np.ndarray], solved: bool) -> Parameters:
+            if not solved:  # Early stopping can make any epoch the last.
+                users = half_step(user_side, exact, users, items, each(gram, items))
+            return Parameters({"factors": users}, {"factors": items}, {"confidence_unit": float(unit)})
+
         for iteration in range(self.iterations):
-            if iteration + 1 == self.iterations:
-                # Users end at their exact solution, which is also what folding them in gives.
-                for_users = replace(for_users, steps=2 * rank)
+            last = iteration + 1 == self.iterations
             items = half_step(item_side, for_items, items, users, each(gram, users))
-            users, reached = measured_half_step(user_side, for_users, users, items, each(gram, items))
+            solver = exact if last else for_users
+            users, reached = measured_half_step(user_side, solver, users, items, each(gram, items))
             yield Epoch(
                 each(for_items.loss, item_side.rows, items, reached, data.shape.likes),
-                Parameters({"factors": users}, {"factors": items}, {"confidence_unit": float(unit)}),
+                partial(parameters, users, items, last),
             )
 
     def fold_in(self, history: Blocked[Block], trained: Trained) -> Learned:
