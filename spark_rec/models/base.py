@@ -15,6 +15,7 @@ from spark_rec.errors import ConfigError
 from spark_rec.models.dataset import Dataset
 from spark_rec.recommend.dense import Dense
 from spark_rec.recommend.scorer import Scorer, Scores
+from spark_rec.recommend.support import supported
 from spark_rec.settings import Settings
 
 if TYPE_CHECKING:
@@ -131,4 +132,5 @@ class Model(Settings):
             return table.select("factors", "bias").where(table[evidence] > 0)
 
         users, items = each(known, trained.users), each(known, trained.items)
-        return Dense(users, items, trained.shape.items, self.width, trained.shared.get("mean", 0.0))
+        listable = supported(trained.items) if self.learns == "ratings" else None
+        return Dense(users, items, trained.shape.items, self.width, trained.shared.get("mean", 0.0), listable)

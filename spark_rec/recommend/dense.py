@@ -14,7 +14,7 @@ from spark_rec.engine.tables import Table
 from spark_rec.errors import ConfigError
 from spark_rec.kernels.closest import closest, unit_rows
 from spark_rec.kernels.dense_top import dense_cells, dense_top
-from spark_rec.recommend.ranked import Ranked, identity
+from spark_rec.recommend.ranked import Ranked, among, identity
 from spark_rec.recommend.scorer import Reasons, Role, Scores
 
 _ID_ROOM = 16  # what an item takes in a tile besides its factors, counted in float32 values
@@ -31,11 +31,15 @@ class Dense:
     catalog_size: int
     width: int = 0
     mean: float = 0.0
+    listable: Blocked[pa.Array] | None = None
+    """The only items that lists may hold, where there is such a limit. Pairs are scored without it."""
 
     def rank(self, excluded: Blocked[Block], eligible: Blocked[pa.Array], size: int) -> Blocked[Ranked]:
         """A catalog too large for one task is ranked a tile at a time."""
         engine = excluded.engine
         tiles = math.ceil(self.catalog_size / engine.rows_that_fit(self.width + _ID_ROOM))
+        if self.listable:
+            eligible = each(among, eligible, self.listable)
         best = None
         for tile in range(tiles):
             catalog = gather(each(_tile, self.items, eligible, tile, tiles))
@@ -53,14 +57,16 @@ class Dense:
 
     def pair_terms(self, pairs: Blocked[Block]) -> Blocked[Scores]:
         """Return each entry's score without the user's terms, and whether its item may be listed."""
-        items = lookup(each(lambda block: block.column_ids, pairs), self.items)
-        return each(_pair_terms, self.users, items, pairs)
+        items = each(_tile, self.items, self.listable, 0, 1) if self.listable else self.items
+        return each(
+            _pair_terms, self.users, lookup(each(lambda block: block.column_ids, pairs), items), pairs
+        )
 
     def score(self, users: Blocked[pa.Array], items: Blocked[pa.Array]) -> Blocked[Scores]:
         return each(_score, self.users, lookup(items, self.items), users, items, self.mean)
 
     def transposed(self, users: Blocked[Table], count: int) -> "Dense":
-        return replace(self, users=self.items, items=self._personal(), catalog_size=count)
+        return replace(self, users=self.items, items=self._personal(), catalog_size=count, listable=None)
 
     def similar(self, role: Role, eligible: Blocked[pa.Array], size: int, count: int) -> Blocked[Ranked]:
         """By the cosine of the factors. Biases say how much is liked, not what, and are left out."""

@@ -12,7 +12,7 @@ from spark_rec.engine.tables import Table
 from spark_rec.recommend.candidates import Candidates, restricted
 from spark_rec.recommend.dense import popularity
 from spark_rec.recommend.lists import filled_lists, pairs_of
-from spark_rec.recommend.ranked import Ranked
+from spark_rec.recommend.ranked import Ranked, among
 from spark_rec.recommend.scorer import Ranker, Reasons, Role, Scorer, Scores
 
 Predict = Callable[[Blocked[pa.Array], Blocked[pa.Array]], Blocked[Scores]]
@@ -26,8 +26,12 @@ class Reranked:
     popular: Ranker
     predict: Predict
     shortlist: int
+    listable: Blocked[pa.Array] | None = None
+    """The only items that the shortlist may hold, where there is such a limit."""
 
     def rank(self, excluded: Blocked[Block], eligible: Blocked[pa.Array], size: int) -> Blocked[Ranked]:
+        if self.listable:
+            eligible = each(among, eligible, self.listable)
         lists = filled_lists(self.first, self.popular, excluded, eligible, max(size, self.shortlist))
         ranked = each(lambda part: part.ranked, lists)
         scores = self.predict(*pairs_of(ranked))
@@ -43,9 +47,11 @@ class Rated:
     predict: Predict
     popular: Ranker
     shortlist: int | None
+    listable: Blocked[pa.Array] | None = None
+    """As in `Reranked`. It does not limit audiences."""
 
     def rank(self, excluded: Blocked[Block], eligible: Blocked[pa.Array], size: int) -> Blocked[Ranked]:
-        return self._ranker(self.affinity(), self.popular, self.predict).rank(excluded, eligible, size)
+        return self.ranker().rank(excluded, eligible, size)
 
     def score(self, users: Blocked[pa.Array], items: Blocked[pa.Array]) -> Blocked[Scores]:
         return self.predict(users, items)
@@ -54,7 +60,10 @@ class Rated:
         def predict(items: Blocked[pa.Array], listed: Blocked[pa.Array]) -> Blocked[Scores]:
             return asked_at_home(self.predict, listed, items)
 
-        return self._ranker(self.affinity().transposed(users, count), popularity(users, count), predict)
+        first = self.affinity().transposed(users, count)
+        if self.shortlist is None:
+            return first
+        return Reranked(first, popularity(users, count), predict, self.shortlist)
 
     def similar(self, role: Role, eligible: Blocked[pa.Array], size: int, count: int) -> Blocked[Ranked]:
         return self.affinity().similar(role, eligible, size, count)
@@ -64,8 +73,10 @@ class Rated:
     ) -> tuple[Role, Blocked[Reasons]]:
         return self.affinity().explain(likes, users, items, size)
 
-    def _ranker(self, first: Ranker, popular: Ranker, predict: Predict) -> Ranker:
-        return first if self.shortlist is None else Reranked(first, popular, predict, self.shortlist)
+    def ranker(self) -> Ranker:
+        if self.shortlist is None:
+            return self.affinity()
+        return Reranked(self.affinity(), self.popular, self.predict, self.shortlist, self.listable)
 
 
 @restricted.register
@@ -77,4 +88,4 @@ def _restricted_shortlist(ranker: Reranked, candidates: Candidates) -> Ranker:
 
 @restricted.register
 def _restricted_rated(rated: Rated, candidates: Candidates) -> Ranker:
-    return restricted(rated._ranker(rated.affinity(), rated.popular, rated.predict), candidates)
+    return restricted(rated.ranker(), candidates)

@@ -24,6 +24,7 @@ from spark_rec.models.recency import recency
 from spark_rec.models.trained import Trained
 from spark_rec.recommend.dense import Dense
 from spark_rec.recommend.scorer import Scores
+from spark_rec.recommend.support import supported
 
 _AS_SAVED = Units(0.0, 1.0)
 _PAIRS = 1 << 14  # scored at a time
@@ -83,7 +84,8 @@ class Served:
             contexts = each(lambda table: table.columns.get("context", pa.array([], pa.string())), users)
             users = each(_in_context, users, *self._contexts(contexts))
         users, items = (each(Table.select, side, "factors", "bias") for side in (users, items))
-        return Dense(users, items, trained.shape.items, trained.model.width, trained.shared["mean"])
+        listable = supported(trained.items) if trained.model.learns == "ratings" else None
+        return Dense(users, items, trained.shape.items, trained.model.width, trained.shared["mean"], listable)
 
     def scores(
         self, users: Blocked[pa.Array], items: Blocked[pa.Array], contexts: Blocked[pa.Array] | None

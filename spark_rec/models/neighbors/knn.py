@@ -39,6 +39,7 @@ from spark_rec.recommend.ranked import Ranked
 from spark_rec.recommend.rated import Rated
 from spark_rec.recommend.scorer import Role, Scorer, Scores
 from spark_rec.recommend.sparse import Sparse, Term
+from spark_rec.recommend.support import supported
 
 
 class _Knn(KnnSettings):
@@ -88,8 +89,10 @@ class _Knn(KnnSettings):
         if self.target != "ratings":
             return self._affinity(trained)
         popular = popularity(trained.items, trained.shape.items)
-        shortlist = self.shortlist if self.rank_by == "rating" else None
-        return Rated(partial(self._affinity, trained), partial(self._predict, trained), popular, shortlist)
+        rated = Rated(partial(self._affinity, trained), partial(self._predict, trained), popular, None)
+        if self.rank_by == "affinity":
+            return rated
+        return replace(rated, shortlist=self.shortlist, listable=supported(trained.items))
 
     @property
     def _has_baseline(self) -> bool:
