@@ -262,7 +262,9 @@ def evaluate(
     input_settings, extras = _inputs(ratings.sparkSession, options)
     listed = [models] if isinstance(models, Model) else models
     with Runner(ratings.sparkSession, EngineSettings(**engine or {})) as runner:
-        return compare.evaluate(runner, listed, tables | extras, input_settings, settings, seed)
+        return compare.evaluate(
+            runner, listed, tables | extras, input_settings, settings, RecommendSettings(), seed
+        )
 
 
 def tune(

@@ -27,7 +27,7 @@ from spark_rec.engine.threads import ThreadEngine
 from spark_rec.engine.trimming import Window
 from spark_rec.models import REGISTRY, model_class
 from spark_rec.models.fitted import fit
-from spark_rec.models.measure import measure
+from spark_rec.models.measure import Rules, measure
 from spark_rec.recommend.caps import Caps
 from spark_rec.recommend.contexts import Contexts
 from spark_rec.recommend.filters import Filters
@@ -206,7 +206,12 @@ class Local:
         other.trained = other.fitted.trained
         return other
 
-    def recommend(self, top_n=10, ratings=None, users=None, allow=None, deny=None, items=None, **options):
+    def recommend(self, top_n=10, ratings=None, *args, **options):
+        rules = self.rules(*args, top_n=top_n, **options)
+        output = self.fitted.recommend(self._history(ratings), rules.settings, rules.filters)
+        return to_pandas(output).sort_values(["user", "rank"], ignore_index=True)
+
+    def rules(self, users=None, allow=None, deny=None, items=None, **options):
         """`deny` holds items, or (user, item) pairs. `items` has the columns of `max_per`."""
         if deny is not None:
             pairs = [each if isinstance(each, tuple) else (None, each) for each in deny]
@@ -226,10 +231,7 @@ class Local:
             wanted = options.get("context", {})
             default = CONTEXT_MARK.join(str(wanted.get(name, "")) for name in names)
             filters = replace(filters, contexts=Contexts(default))
-        output = self.fitted.recommend(
-            self._history(ratings), RecommendSettings(top_n=top_n, **options), filters
-        )
-        return to_pandas(output).sort_values(["user", "rank"], ignore_index=True)
+        return Rules(RecommendSettings(**options), filters)
 
     def lists(self, *args, **options):
         """{user: [item, ...]}"""

@@ -45,3 +45,22 @@ def dense_of(matrix):
     dense = np.zeros((len(matrix), matrix.width))
     dense[matrix.entry_rows(), matrix.indices] = matrix.data
     return dense
+
+
+def shop_events(seed=0, users=60, items=30, baskets=400):
+    """Baskets of purchases, with many repeats. Some events are views, and some are dislikes with no value."""
+    rng = np.random.default_rng(seed)
+    basket = np.repeat(np.arange(baskets), rng.integers(1, 6, baskets))
+    # Later baskets bring new customers.
+    user = (rng.random(baskets) * np.linspace(users / 2, users, baskets)).astype(int)[basket]
+    kind = rng.choice(3, len(basket), p=[0.65, 0.3, 0.05])
+    return pd.DataFrame(
+        {
+            "user": user,
+            "item": (rng.geometric(0.15, len(basket)) + 10 * (user % 2)) % items,
+            "value": np.array([5, 1, np.nan])[kind],
+            "time": 1.7e9 + 6 * 3600 * basket,
+            "seen": kind != 1,
+            "basket": basket.astype(str),
+        }
+    )

@@ -50,6 +50,37 @@ class Entries:
             contexts = table["context"].combine_chunks().dictionary_encode()
         return cls(users, items, rows, columns, values, times, contexts)
 
+    @classmethod
+    def merged(cls, pieces: Iterable["Entries"]) -> "Entries":
+        """Return the cells of all the pieces, with sorted ids and a sorted dictionary of contexts."""
+        pieces = list(pieces)
+        row_ids, row_places = merge([piece.row_ids for piece in pieces])
+        column_ids, column_places = merge([piece.column_ids for piece in pieces])
+
+        def joined(name: str, default: Any = None, join: Callable[[Any], Any] = np.concatenate) -> Any:
+            parts = [(getattr(piece, name), len(piece.rows)) for piece in pieces]
+            if all(part is None for part, _ in parts):
+                return None
+            return join([np.full(size, default) if part is None else part for part, size in parts])
+
+        return cls(
+            row_ids,
+            column_ids,
+            _recoded([piece.rows for piece in pieces], row_places),
+            _recoded([piece.columns for piece in pieces], column_places),
+            joined("values", np.float32(1)),
+            joined("times", NO_TIME),
+            joined("contexts", join=_merged_contexts),
+            joined("weights", np.float32(1)),
+            joined("seen", True),
+            joined("types", join=pa.concat_arrays),
+            joined("baskets", join=pa.concat_arrays),
+        )
+
+    def where(self, keep: np.ndarray) -> "Entries":
+        """Return the marked cells, with only the ids that they use."""
+        return (self if keep.all() else self.take(np.flatnonzero(keep))).trimmed()
+
     def take(self, cells: np.ndarray) -> "Entries":
         """Those cells, with every id."""
         arrays = _taken((self.rows, self.columns, *self._columns()), cells)
@@ -63,7 +94,7 @@ class Entries:
         return Entries(*ids, rows, columns, *self._columns())
 
     def _columns(self) -> tuple[Any, ...]:
-        return self.values, *_marks(self), self.seen, self.types, self.baskets
+        return self.values, self.times, *_marks(self), self.types, self.baskets
 
     def split(self, blocks: int) -> dict[int, "Entries"]:
         """A piece for every block, with all the row ids that live there and only the column ids it uses."""
@@ -74,18 +105,22 @@ class Entries:
         pieces = {}
         for block, cells in enumerate(group(recode(self.rows, homes(self.row_ids, blocks)), blocks)):
             used, columns = compact(recode(cells, self.columns), len(self.column_ids))
-            pieces[block] = Entries(
+            piece = Entries(
                 self.row_ids.take(own_rows[block]),
                 self.column_ids.take(used),
                 recode(recode(cells, self.rows), local),
                 columns,
                 *_taken(self._columns(), cells),
             )
+            if piece.baskets is not None:
+                # There are too many baskets for every piece to carry the whole dictionary.
+                piece = replace(piece, baskets=piece.baskets.dictionary_decode().dictionary_encode())
+            pieces[block] = piece
         return pieces
 
 
 def _marks(cells: "Entries | Block") -> tuple[Any, ...]:
-    return cells.times, cells.contexts, cells.weights
+    return cells.contexts, cells.weights, cells.seen
 
 
 def _taken(arrays: Iterable[Any], cells: np.ndarray) -> list[Any]:
@@ -106,51 +141,39 @@ class Block:
     ids: pa.Array
     column_ids: pa.Array
     matrix: Csr
-    times: np.ndarray | None = None
-    """Of each entry's latest row, in epoch seconds; NaN where it has none."""
     contexts: pa.DictionaryArray | None = None
     """Each entry's context, from a sorted dictionary. A row then holds a column once for each context."""
     weights: np.ndarray | None = None
     """What its age leaves of each entry's strength, from 0 to 1."""
+    seen: np.ndarray | None = None
+    """In a history, False for a pair that may still be recommended, as after a view. None is all True."""
 
     @classmethod
-    def assemble(cls, pieces: Iterable[Entries], repeats: str = "sum", timed: bool = False) -> "Block":
-        """Without `timed`, times only settle repeats."""
-        pieces = list(pieces)
-        ids, row_places = merge([piece.row_ids for piece in pieces])
-        column_ids, column_places = merge([piece.column_ids for piece in pieces])
-        rows = _recoded([piece.rows for piece in pieces], row_places)
-        columns = _recoded([piece.columns for piece in pieces], column_places)
-        values = times = None
-        if any(piece.values is not None for piece in pieces):
-            values = np.concatenate(
-                [_ones(piece) if piece.values is None else piece.values for piece in pieces]
-            )
-        if pieces[0].times is not None:
-            times = np.concatenate([piece.times for piece in pieces])
+    def assemble(cls, pieces: Iterable[Entries], repeats: str = "sum") -> "Block":
+        """Return one entry for each cell, with its repeats settled by the rule `repeats`."""
+        events = Entries.merged(pieces)
+        ids, column_ids, rows, columns = events.row_ids, events.column_ids, events.rows, events.columns
+        values, times = events.values, events.times
         shape, contexts = (len(ids), len(column_ids)), None
-        if pieces[0].contexts is not None:
+        if events.contexts is not None:
             # A column in one context counts as a column of its own while repeats are settled.
-            names, codes = _merged_contexts([piece.contexts for piece in pieces])
+            names, codes = events.contexts.dictionary, events.contexts.indices.to_numpy()
             stride = np.int64(max(len(names), 1))
             cells, columns = np.unique(columns * stride + codes, return_inverse=True)
             shape, columns = (len(ids), len(cells)), columns.astype(np.int32)
         matrix = settle_repeats(rows, columns, values, times, shape, repeats)
-        if pieces[0].contexts is not None:
+        if events.contexts is not None:
             indices, codes = (part.astype(np.int32) for part in np.divmod(cells[matrix.indices], stride))
             matrix = replace(matrix, indices=indices, width=len(column_ids))
             contexts = pa.DictionaryArray.from_arrays(codes, names)
 
-        latest = weights = None
-        if (timed and times is not None) or pieces[0].weights is not None:
+        weights, seen = events.weights, events.seen
+        if weights is not None or seen is not None:
             repeated = group_repeats(rows, columns, shape)
-            if timed and times is not None:
-                latest = repeated.largest(times).astype(np.float64)
-                latest[latest == NO_TIME] = np.nan
-            if pieces[0].weights is not None:
-                weights = np.concatenate([piece.weights for piece in pieces])
+            if weights is not None:
                 weights = repeated.mean(weights, values) if repeats == "sum" else repeated.largest(weights)
-        return cls(ids, column_ids, matrix, latest, contexts, weights)
+            seen = None if seen is None else repeated.largest(seen)
+        return cls(ids, column_ids, matrix, contexts, weights, seen)
 
     def entries(self) -> Entries:
         return Entries(
@@ -160,6 +183,10 @@ class Block:
     def where(self, keep: np.ndarray) -> "Block":
         """Only the marked entries. Every id stays, with an empty row or column if need be."""
         return self._cut(self.ids, self.column_ids, lambda matrix: matrix.where(keep))
+
+    def only_seen(self) -> "Block":
+        """Return the entries of a history that count as seen. Every user stays."""
+        return self if self.seen is None else replace(self, seen=None).where(self.seen)
 
     def with_values(self, values: np.ndarray | None) -> "Block":
         return replace(self, matrix=self.matrix.with_values(values))
@@ -190,6 +217,10 @@ class Block:
         matrix = Csr(indptr, indices, matrix.values, len(used))
         return replace(self, ids=self.ids.take(rows), column_ids=self.column_ids.take(used), matrix=matrix)
 
+    def cells(self) -> np.ndarray:
+        """Return a number for each entry's row and column. The numbers ascend."""
+        return self.matrix.entry_rows() * np.int64(self.matrix.width) + self.matrix.indices
+
     def _cut(self, ids: pa.Array, column_ids: pa.Array, pick: Callable[[Csr], Csr]) -> "Block":
         marks: Sequence[Any] = _marks(self)
         if any(mark is not None for mark in marks):
@@ -202,24 +233,19 @@ def by_pair(block: Block, repeats: str) -> Block:
     """One entry for each row and column, whatever their contexts. `latest` gives the mean of the contexts."""
     if block.contexts is None:
         return block
-    times = None if block.times is None else np.nan_to_num(block.times, nan=NO_TIME)
-    cells = replace(block.entries(), times=times, weights=block.weights)
-    return Block.assemble([cells], "mean" if repeats == "latest" else repeats, timed=True)
+    cells = replace(block.entries(), weights=block.weights)
+    return Block.assemble([cells], "mean" if repeats == "latest" else repeats)
 
 
-def _merged_contexts(parts: Sequence[pa.DictionaryArray]) -> tuple[pa.Array, np.ndarray]:
+def _merged_contexts(parts: Sequence[pa.DictionaryArray]) -> pa.DictionaryArray:
     names, places = merge([part.dictionary for part in parts])
     codes = [place[part.indices.to_numpy()] for part, place in zip(parts, places, strict=True)]
     used, compacted = compact(np.concatenate(codes), len(names))
-    return names.take(used), compacted
+    return pa.DictionaryArray.from_arrays(compacted, names.take(used))
 
 
 def _recoded(codes: Sequence[np.ndarray], places: Sequence[np.ndarray]) -> np.ndarray:
     return np.concatenate([recode(part, place) for part, place in zip(codes, places, strict=True)])
-
-
-def _ones(piece: Entries) -> np.ndarray:
-    return np.ones(len(piece.rows), np.float32)
 
 
 def build_blocks(
@@ -227,12 +253,11 @@ def build_blocks(
     source: Source[Any],
     repeats: str,
     prepare: Callable[[Any], Entries] = lambda chunk: chunk,
-    timed: bool = False,
 ) -> Blocked[Block]:
     """Blocks of rows, with each repeated cell settled by the rule `repeats`. `source` must not be empty."""
     blocks = engine.blocks
     pieces = engine.scatter(source, lambda chunk: prepare(chunk).split(blocks))
-    return each(Block.assemble, pieces, repeats, timed)
+    return each(Block.assemble, pieces, repeats)
 
 
 def transpose(by_row: Blocked[Block]) -> Blocked[Block]:

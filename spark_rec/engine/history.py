@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 from pyspark.sql.types import DataType
 
 from spark_rec.data.feedback import Feedback
-from spark_rec.engine.blocks import Block, Entries, build_blocks, by_pair
+from spark_rec.engine.blocks import Block, Entries, by_pair
 from spark_rec.engine.dataflow import Blocked, Engine, Source, each
 from spark_rec.engine.sizing import Size
 from spark_rec.engine.trimming import Window, with_minimums
@@ -36,27 +37,62 @@ class History:
 
     @property
     def trims(self) -> bool:
-        """Whether `records` may lack some of the rows."""
-        return self.window.trims or self.minimums != (1, 1)
+        """Whether the training records may differ from the pairs that users have seen."""
+        return self.window.trims or self.minimums != (1, 1) or not self.signals_only
+
+    def events(self, engine: Engine, timed: bool = False, baskets: bool = False) -> Blocked[Entries]:
+        """Return each block's events, with no repeat settled. Times and baskets come only if asked for."""
+        return each(Entries.merged, self._scatter(engine, timed, baskets))
+
+    def training(self, events: Blocked[Entries]) -> Blocked[Block]:
+        """Return the records to learn from: the signals inside the window, with contexts and weights."""
+        return with_minimums(each(signals, events, self.repeats, self.window), *self.minimums)
+
+    def pairs(self, events: Blocked[Entries]) -> Blocked[Block]:
+        """Return an entry for each pair. Its value is NaN where no event of it has a signal."""
+        return each(_pairs, events, self.repeats)
+
+    def views(self, engine: Engine) -> tuple[Blocked[Block], Blocked[Block] | None]:
+        """Return the training records, and the pairs if those may differ, from one shuffle."""
+        if not self.trims:
+            return self.records(engine), None
+        events = self.events(engine)
+        return self.training(events), self.pairs(events)
+
+    def records(self, engine: Engine) -> Blocked[Block]:
+        """Return the training records of all the events."""
+        if self.trims or self.window.half_life:
+            return self.training(self.events(engine))
+        return each(Block.assemble, self._scatter(engine), self.repeats)
 
     def blocks(self, engine: Engine) -> Blocked[Block]:
-        """Every row, with an entry for each pair."""
-        return each(by_pair, self._build(engine, Window(), False), self.repeats)
+        """Return the pairs of all the events."""
+        return self.pairs(self.events(engine))
 
-    def records(self, engine: Engine, timed: bool = False) -> Blocked[Block]:
-        """The rows to learn from, with their contexts and weights, and their times if `timed`."""
-        records = self._build(engine, self.window, timed and self.timed)
-        if self.window.trims:
-            records = each(Block.trimmed, records)
-        return records if self.minimums == (1, 1) else with_minimums(records, *self.minimums)
+    def _scatter(self, engine: Engine, timed: bool = False, baskets: bool = False) -> Blocked[list[Entries]]:
+        timed = timed or self.repeats == "latest" or self.window.trims or bool(self.window.half_life)
+        decode, blocks = self.decode, engine.blocks
+        unused: dict[str, Any] = {"types": None}
+        unused |= {name: None for name, needed in (("times", timed), ("baskets", baskets)) if not needed}
+        return engine.scatter(self.source, lambda chunk: replace(decode(chunk), **unused).split(blocks))
 
-    def _build(self, engine: Engine, window: Window, timed: bool) -> Blocked[Block]:
-        decode = self.decode
 
-        def prepare(stored: Any) -> Entries:
-            chunk = window.applied(decode(stored))
-            needs_times = timed or (chunk.values is not None and repeats == "latest")
-            return replace(chunk, times=chunk.times if needs_times else None, types=None, baskets=None)
+def has_signal(events: Entries) -> np.ndarray:
+    return np.ones(len(events.rows), bool) if events.values is None else ~np.isnan(events.values)
 
-        repeats = self.repeats
-        return build_blocks(engine, self.source, repeats, prepare, timed)
+
+def signals(events: Entries, repeats: str, window: Window) -> Block:
+    """Return the events inside `window` that have a signal, with their repeats settled."""
+    events = replace(events, seen=None, baskets=None).where(has_signal(events) & window.holds(events))
+    return Block.assemble([window.weighted(events)], repeats)
+
+
+def _pairs(events: Entries, repeats: str) -> Block:
+    signal = has_signal(events)
+    if signal.all() and events.seen is None:
+        return by_pair(Block.assemble([events], repeats), repeats)
+    pairs = Block.assemble([replace(events, values=None, times=None, contexts=None)], "max")
+    valued = Block.assemble([replace(events, seen=None).take(np.flatnonzero(signal))], repeats)
+    valued, values = by_pair(valued, repeats), np.full(len(pairs.matrix.indices), np.nan, np.float32)
+    values[np.searchsorted(pairs.cells(), valued.cells())] = valued.matrix.data
+    return pairs.with_values(values)

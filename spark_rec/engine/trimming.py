@@ -26,28 +26,25 @@ class Window:
     """Where ages are counted from."""
     span: float | None = None
     """How far `since` lies before `now`, where it was given that way."""
-    until: float = np.inf
 
     def at(self, now: float) -> "Window":
-        """As a job would have had it at that time."""
-        since = now - self.span if self.span else self.since
-        return replace(self, since=since, until=np.nextafter(now, np.inf), now=now)
+        """Return the window of a job whose latest row had this time."""
+        return replace(self, since=now - self.span if self.span else self.since, now=now)
 
     @property
     def trims(self) -> bool:
-        return self.since > -np.inf or self.until < np.inf
+        return self.since > -np.inf
 
-    def applied(self, chunk: Entries) -> Entries:
-        """The rows inside, with their weights. A row with no time counts as older than any other."""
-        if chunk.times is None or not (self.trims or self.half_life):
-            return chunk
-        seconds = chunk.times
-        if self.half_life:
-            halvings = np.clip((self.now - seconds) / self.half_life, 0, _MOST_HALVINGS)
-            chunk = replace(chunk, weights=np.exp2(-halvings).astype(np.float32))
-        if self.trims:
-            chunk = chunk.take(np.flatnonzero((seconds >= self.since) & (seconds < self.until)))
-        return chunk
+    def holds(self, events: Entries) -> np.ndarray:
+        """Return whether each event is inside. One with no time counts as older than any other."""
+        return np.ones(len(events.rows), bool) if events.times is None else events.times >= self.since
+
+    def weighted(self, events: Entries) -> Entries:
+        """Return the events with the weight that the half-life leaves to each."""
+        if events.times is None or not self.half_life:
+            return events
+        halvings = np.clip((self.now - events.times) / self.half_life, 0, _MOST_HALVINGS)
+        return replace(events, weights=np.exp2(-halvings).astype(np.float32))
 
     def summary(self, until: float = np.inf) -> dict[str, Any]:
         times = {
@@ -65,6 +62,8 @@ class Window:
 
 def with_minimums(records: Blocked[Block], per_user: int, per_item: int) -> Blocked[Block]:
     """Without the rare items, and then without the users who have too few of the others."""
+    if per_user == per_item == 1:
+        return records
     if per_item > 1:
         totals = sum_by_id(each(_users_by_item, records))
         common = each(lambda table: Table(table.where(table["users"] >= per_item).ids), totals)

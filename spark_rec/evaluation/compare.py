@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,22 +15,23 @@ from spark_rec.engine.dataflow import Blocked, Engine, added, each
 from spark_rec.engine.runner import Runner
 from spark_rec.engine.tables import Table
 from spark_rec.errors import ConfigError
-from spark_rec.evaluation.folds import Fold, Inputs, read_inputs, trimmed_away
+from spark_rec.evaluation.folds import Fold, Inputs, folds_of, read_inputs
 from spark_rec.evaluation.inference import moments, pooled
 from spark_rec.evaluation.results import Estimate, Evaluation, Result
-from spark_rec.evaluation.settings import EvaluateSettings
+from spark_rec.evaluation.settings import EvaluateSettings, holdout_conflict
 from spark_rec.evaluation.splitting import Sides, Splitter
 from spark_rec.models.base import Model
 from spark_rec.models.baselines.baseline import Baseline
 from spark_rec.models.baselines.popular import Popular
 from spark_rec.models.dataset import pairs_only
-from spark_rec.models.measure import HISTORY_SIZES, measure_in_detail
+from spark_rec.models.measure import HISTORY_SIZES
 from spark_rec.models.recency import ageless
 from spark_rec.models.target import aimed
 from spark_rec.models.trained import Trained
 from spark_rec.progress import stage
 from spark_rec.recommend.lists import Lists
 from spark_rec.recommend.metrics import USUAL, Metric
+from spark_rec.recommend.settings import RecommendSettings
 
 log = logging.getLogger(__name__)
 
@@ -76,13 +77,16 @@ def evaluate(
     tables: Mapping[str, InputTable],
     input_settings: InputSettings,
     settings: EvaluateSettings,
+    lists: RecommendSettings,
     seed: int,
     look: Look | None = None,
 ) -> Evaluation:
-    """`tables` are by key: `input.path`, and perhaps `evaluate.test`, links and features."""
+    """`tables` are by key: `input.path`, and perhaps `evaluate.test`, links, features and filters."""
     plan = plan_comparison(models, settings.metrics)
-    timed = settings.reads_times and "evaluate.test" not in tables
-    inputs = read_inputs(runner, [model for model, _ in plan], tables, input_settings, timed)
+    if settings.holdout and "evaluate.test" in tables:
+        raise holdout_conflict("a test table")
+    timed = (settings.reads_times or not lists.exclude_seen) and "evaluate.test" not in tables
+    inputs = read_inputs(runner, [model for model, _ in plan], tables, input_settings, lists, timed)
     return runner.run(compare, plan, inputs, settings, seed, look)
 
 
@@ -96,22 +100,16 @@ def compare(
 ) -> Evaluation:
     history, lists = inputs.history, any(not each.of_ratings for _, metrics in plan for each in metrics)
     with stage("Building blocks"):
-        records = history.records(engine, settings.reads_times and not inputs.held)
-        extras, trimmed = inputs.extras.blocks(records), trimmed_away(history, records)
-        if inputs.held:
-            split, folds = "the given test table", iter([Sides(records, inputs.held.records(engine))])
-        else:
-            splitter = Splitter.of(records, history.timed, settings, seed)
-            split, folds = str(splitter), splitter.sides()
-            del splitter
-        del records
-    log.info("Split: %s", split)
+        split, folds = _folds(engine, inputs, settings, seed, lists)
 
     runs: dict[str, list[_Run]] = defaultdict(list)
     counts: Counter[str] = Counter()
-    for sides in folds:
-        with stage("Splitting"):
-            fold = Fold.of(sides, history, extras, lists, trimmed)
+    for fold in folds:
+        fold.check([metric for model, metrics in plan for metric in _applicable(model, metrics)])
+        if lists and not counts:
+            fold.check_filters([model for model, _ in plan])
+        if repeated := fold.counts["repeated_rows"]:
+            log.info("%s held-out rows repeat a pair that is already seen, and are left out", f"{repeated:,}")
         log.info(
             "Training on {train_rows:,} rows and testing on {test_rows:,}, of which {cold_rows:,} are cold "
             "(a new user or item); {test_users:,} users have a test like".format_map(fold.counts)
@@ -131,6 +129,24 @@ def compare(
     )
     _conclude(evaluation, runs)
     return evaluation
+
+
+def _folds(
+    engine: Engine, inputs: Inputs, settings: EvaluateSettings, seed: int, lists: bool
+) -> tuple[str, Iterable[Fold]]:
+    """Return the split as a sentence, and its folds. Only several folds keep the events alive."""
+    history = inputs.history
+    if inputs.held:
+        log.info("Split: %s", split := "the given test table")
+        return split, [
+            Fold.of(Sides(history, history.events(engine), inputs.held.events(engine)), inputs, lists)
+        ]
+    splitter = Splitter.of(engine, history, settings, seed, inputs.repeats)
+    log.info("Split: %s", splitter)
+    if splitter.until:
+        log.info("A job trains on the same rows with input.until=%s", splitter.until)
+    folds = folds_of(splitter, inputs, lists)
+    return str(splitter), folds if splitter.kind == "k-fold" else list(folds)
 
 
 @dataclass(frozen=True)
@@ -168,7 +184,7 @@ def _run(fold: Fold, model: Model, metrics: list[Metric], seed: int, look: Look 
     coverage = [Metric("coverage", metric.k) for metric in asked if metric.k][:1]
     with stage(f"Measuring {model.name}"):
         extra = [] if any(metric.name == "coverage" for metric in asked) else coverage
-        measured = measure_in_detail(trained, fold.seen, fold.test, asked + extra)
+        measured = fold.measure(trained, asked + extra)
         sample = look and look(trained, fold.seen, pairs_only(fold.test, trained.feedback), measured.lists)
     notes = trained.shared.get("notes", {})
     return _Run(asked, measured.sums, measured.terms, trained.model, trained.training, notes, seconds, sample)

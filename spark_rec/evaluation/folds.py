@@ -1,31 +1,38 @@
 """From input tables to folds: the blocks that every model is trained and tested on, built once."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
+import pyarrow as pa
 
 from spark_rec.data.feedback import Feedback
 from spark_rec.data.settings import InputSettings
 from spark_rec.data.table import Table as InputTable
-from spark_rec.engine.blocks import Block
+from spark_rec.engine.blocks import Block, Entries
 from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.event_splits import is_target
 from spark_rec.engine.extras import Extras, ExtraTables, read_extras
-from spark_rec.engine.history import History
+from spark_rec.engine.history import History, signals
 from spark_rec.engine.ids import find
 from spark_rec.engine.reading import read_history
 from spark_rec.engine.routing import lookup
 from spark_rec.engine.runner import Runner
-from spark_rec.engine.splits import without_pairs
-from spark_rec.engine.tables import Table
+from spark_rec.engine.splits import also_in
+from spark_rec.engine.tables import Table, ids_of
+from spark_rec.engine.trimming import Window
 from spark_rec.errors import DataError
-from spark_rec.evaluation.splitting import Sides
+from spark_rec.evaluation.splitting import Sides, Splitter
 from spark_rec.models.base import Model
 from spark_rec.models.dataset import Dataset, only_likes
-from spark_rec.models.measure import HISTORY_SIZES, history_groups
+from spark_rec.models.measure import HISTORY_SIZES, Measured, Rules, history_groups, measure_in_detail
 from spark_rec.models.trained import Trained, check_inputs, check_suits, train
 from spark_rec.progress import stage
+from spark_rec.recommend.filter_tables import read_filters
+from spark_rec.recommend.filters import check_eligible
+from spark_rec.recommend.metrics import Metric
+from spark_rec.recommend.settings import RecommendSettings
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,12 @@ class Inputs:
     history: History
     held: History | None
     extras: ExtraTables
+    rules: Rules = field(default_factory=Rules)
+
+    @property
+    def repeats(self) -> bool:
+        """Whether a list may hold items that its user has seen."""
+        return not self.rules.settings.exclude_seen
 
 
 def read_inputs(
@@ -40,6 +53,7 @@ def read_inputs(
     models: Sequence[Model],
     tables: Mapping[str, InputTable],
     settings: InputSettings,
+    lists: RecommendSettings,
     timed: bool,
     room: float = 1,
 ) -> Inputs:
@@ -52,49 +66,94 @@ def read_inputs(
             check_suits(model, history.feedback)
         if test := tables.get("evaluate.test"):
             held = read_history(runner, test, settings.untrimmed(), history.feedback, history.types)
-        featured = any("features" in model.uses for model in models)
-        extras = read_extras(runner, tables, settings, history.types, None if featured else {})
+        uses = {kind for model in models for kind in model.uses}
+        extras = read_extras(runner, tables, settings, history.types, None if "features" in uses else {})
+        context = extras.context if "context" in uses else ()
+        filters = read_filters(runner, tables, settings, history.types, lists, context)
     runner.lay_out(history.size, int(room * max(model.width for model in models)))
-    return Inputs(history, held, extras)
+    return Inputs(history, held, extras, Rules(lists, filters))
 
 
 @dataclass(frozen=True)
 class Fold:
     data: Dataset
     seen: Blocked[Block]
-    """Every pair outside `test`, whether or not it is trained on."""
+    """Every pair that is not held out, whether or not it is trained on."""
     test: Blocked[Block]
+    """The held-out targets that lists are measured on: those of served users, and new unless repeats are."""
+    rated: Blocked[Block]
+    """The held-out targets that errors are measured on: those that were not trained on."""
     newcomers: Blocked[Block] | None
     counts: Counter[str]
     """Of the rows and the test users, and of those by history size."""
+    rules: Rules
+    given: bool
+    """Whether the test rows came as a table."""
 
     @classmethod
-    def of(
-        cls, sides: Sides, history: History, extras: Extras, lists: bool, trimmed: Blocked[Block] | None
-    ) -> "Fold":
-        """`lists` says that they will be measured. `trimmed` is what `trimmed_away` gives."""
-        feedback, window = history.feedback, history.window
-        if sides.cut is not None and (window.half_life or window.span):
-            # Ages count from the cut, or the test rows' times would shape the training.
-            then = replace(history, window=window.at(sides.cut)).records(sides.train.engine, True)
-            sides = sides._replace(train=each(without_pairs, then, sides.test))
-            feedback = replace(feedback, now=sides.cut)
-        data = Dataset.of(sides.train, feedback, extras)
-        seen = data.history
-        if others := [part for part in (sides.newcomers, trimmed) if part]:
-            seen = each(lambda *parts: Block.assemble(part.entries() for part in parts), seen, *others)
-        known = lookup(each(lambda block: block.column_ids, sides.test), each(Table.select, data.items))
-        counts = each(_count, sides.train, seen, sides.test, known, feedback).total()
-        if not counts["train_rows"] or not counts["test_rows"]:
+    def of(cls, sides: Sides, inputs: Inputs, lists: bool, extras: Extras | None = None) -> "Fold":
+        """`lists` says that they will be measured. `extras` are those of an earlier fold."""
+        history, rules, newcomers = sides.history, inputs.rules, None
+        learned = records = history.training(sides.train)
+        seen = history.pairs(sides.train) if history.trims else None
+        if sides.newcomers:
+            newcomers = each(signals, sides.newcomers, history.repeats, history.window)
+            learned = newcomers  # No other user has test rows.
+            seen = history.pairs(each(lambda *both: Entries.merged(both), sides.train, sides.newcomers))
+        data = Dataset.of(records, history.feedback, extras or inputs.extras.blocks(seen or records))
+        seen = seen or data.history
+
+        held = each(targets, sides.test, history.repeats, Window())
+        listable = test = rated = each(lambda block, old: block.where(~also_in(block, old)), held, learned)
+        if lists:
+            listable = test = held if inputs.repeats else each(_unseen, held, seen)
+            if rules.filters.users:
+                test = each(_of_users, listable, ids_of(rules.filters.excluded(seen, False)))
+        known = lookup(each(lambda block: block.column_ids, held), each(Table.select, data.items))
+        parts = each(_count, records, seen, known, test, history.feedback)
+        counts = each(_with_dropped, parts, held, rated, listable, history.feedback).total()
+        if not counts["train_rows"] or not counts["held_rows"]:
             raise DataError(
                 "The input is too small to split. Give more rows, a test table, or another evaluate.split "
                 "or evaluate.test_share."
             )
-        if lists and not counts["test_users"]:
+        return cls(data, seen, test, rated, newcomers, counts, rules, inputs.held is not None)
+
+    def check(self, metrics: Sequence[Metric]) -> None:
+        """Refuse metrics that the test rows cannot measure."""
+        counts = self.counts
+        held, trained = counts["held_rows"], counts["trained_rows"]
+        errors = [metric for metric in metrics if metric.of_ratings]
+        if errors and trained and (self.given or trained == held):
+            raise DataError(
+                f"{trained:,} of the {held:,} test rows have the user and item of a training row, so "
+                f"{errors[0]} would report a training error as a test error. Test on rows that the input "
+                "lacks, or ask only for metrics of lists, such as ndcg@10."
+            )
+        if len(errors) == len(metrics) or counts["test_users"]:
+            return
+        if not counts["held_likes"]:
             raise DataError(
                 "No test row is a like, so lists cannot be measured. Check input.like_at, or ask for rmse."
             )
-        return cls(data, seen, sides.test, sides.newcomers, counts)
+        if not counts["listable_likes"]:
+            raise DataError(
+                f"Nothing new is left to test: all {counts['held_likes']:,} test likes are of items that "
+                "their users had already seen, and lists leave those out. To list and measure repeats, set "
+                "recommend.exclude_seen=false."
+            )
+        raise DataError(
+            "No user of recommend.users has a test like, so their lists cannot be measured. Check that its "
+            "ids are spelled as in the input, or hold out more rows."
+        )
+
+    def check_filters(self, models: Sequence[Model]) -> None:
+        """Refuse the tables of `recommend.allow` and `recommend.deny` where `recommend` would."""
+        filters = self.rules.filters
+        if filters.allow or filters.deny:
+            catalog = ids_of(self.data.seen_by(frozenset().union(*(model.uses for model in models))).items)
+            check_eligible(each(len, filters.eligible(catalog)).total())
+            filters.check_denials(filters.denials(self.seen, catalog).total())
 
     def train(self, model: Model, seed: int) -> Trained:
         """The model that serves the test users."""
@@ -103,13 +162,36 @@ class Fold:
             return trained
         return trained.folded_in(self.newcomers, True, Extras(context=self.data.extras.context))
 
+    def measure(self, trained: Trained, metrics: Sequence[Metric]) -> Measured:
+        self.check(metrics)
+        return measure_in_detail(trained, self.seen, self.test, metrics, self.rules, self.rated)
 
-def trimmed_away(history: History, records: Blocked[Block]) -> Blocked[Block] | None:
-    """The pairs that are neither trained nor tested on, and still count as seen."""
-    return each(without_pairs, history.blocks(records.engine), records) if history.trims else None
+
+def folds_of(splitter: Splitter, inputs: Inputs, lists: bool) -> Iterator[Fold]:
+    """Build each fold when it is asked for. `lists` says that they will be measured."""
+    extras = None
+    for sides in splitter.sides():
+        with stage("Splitting"):
+            fold = Fold.of(sides, inputs, lists, extras)
+        extras = fold.data.extras
+        yield fold
 
 
-def _count(train: Block, seen: Block, test: Block, known_items: Table, feedback: Feedback) -> Counter[str]:
+def targets(held: Entries, repeats: str, window: Window) -> Block:
+    """Return the held-out events that are to be predicted, with their repeats settled."""
+    return signals(held.where(is_target(held)), repeats, window)
+
+
+def _unseen(held: Block, history: Block) -> Block:
+    return held.where(~also_in(held, history.rows(held.ids).only_seen()))
+
+
+def _of_users(test: Block, users: pa.Array) -> Block:
+    return test.where(np.repeat(find(test.ids, users) >= 0, test.matrix.sizes))
+
+
+def _count(train: Block, seen: Block, known_items: Table, test: Block, feedback: Feedback) -> Counter[str]:
+    test = test.trimmed()
     warm = test.against(known_items.ids).sizes[find(test.ids, seen.ids) >= 0].sum()
     groups = np.bincount(history_groups(seen.rows(test.ids)), minlength=len(HISTORY_SIZES))
     return Counter(
@@ -118,4 +200,17 @@ def _count(train: Block, seen: Block, test: Block, known_items: Table, feedback:
         test_rows=len(test.matrix.indices),
         cold_rows=len(test.matrix.indices) - int(warm),
         test_users=int(np.count_nonzero(only_likes(test, feedback).matrix.sizes)),
+    )
+
+
+def _with_dropped(
+    counts: Counter[str], held: Block, rated: Block, listable: Block, feedback: Feedback
+) -> Counter[str]:
+    rows = len(held.matrix.indices)
+    return counts + Counter(
+        held_rows=rows,
+        trained_rows=rows - len(rated.matrix.indices),
+        repeated_rows=rows - len(listable.matrix.indices),
+        held_likes=len(only_likes(held, feedback).matrix.indices),
+        listable_likes=len(only_likes(listable, feedback).matrix.indices),
     )

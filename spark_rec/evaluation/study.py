@@ -140,12 +140,24 @@ class Study:
         identity = json.loads(json.dumps(identity))
         if not any(trial.state in _FINISHED for trial in study.trials):
             study.set_user_attr("identity", identity)
-        saved = study.user_attrs.get("identity", {})
+        identity, saved = _comparable(identity), _comparable(study.user_attrs.get("identity", {}))
         if changed := [key for key in identity | saved if identity.get(key) != saved.get(key)]:
             raise ConfigError(
                 f"The study in {self.path} differs from this job in {', '.join(changed)}, so their trials "
                 "cannot be compared. Delete it to start afresh, or give another --output."
             )
+
+
+def _comparable(identity: dict[str, Any]) -> dict[str, Any]:
+    """Return the identity without the wording that its digests of the rows make redundant.
+
+    That leaves the split's kind, and the feedback's kind, scale and `like_at`.
+    """
+    if "the data" not in identity:
+        return identity
+    digests, feedback = identity["the data"]
+    data = [digests, feedback.partition(", half_life=")[0]]
+    return identity | {"the data": data, "the split": identity["the split"].partition(",")[0]}
 
 
 @contextmanager

@@ -2,31 +2,34 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from spark_rec.data.settings import InputSettings
 from spark_rec.data.table import Table as InputTable
 from spark_rec.engine.blocks import Block
-from spark_rec.engine.dataflow import Engine, added, each
+from spark_rec.engine.dataflow import Blocked, Engine, added, each
+from spark_rec.engine.history import History
 from spark_rec.engine.ids import keys_of
 from spark_rec.engine.runner import Runner
 from spark_rec.evaluation.compare import plan_comparison
-from spark_rec.evaluation.folds import Fold, Inputs, read_inputs, trimmed_away
+from spark_rec.evaluation.folds import Fold, Inputs, folds_of, read_inputs, targets
 from spark_rec.evaluation.settings import EvaluateSettings, TuneSettings
 from spark_rec.evaluation.space import fixed_settings, free_ranges, search_space
 from spark_rec.evaluation.splitting import Splitter
 from spark_rec.evaluation.study import Outcome, Standing, Study
 from spark_rec.kernels.hashing import mix
 from spark_rec.models.base import Model
-from spark_rec.models.measure import measure_in_detail
+from spark_rec.models.dataset import Dataset
 from spark_rec.models.training import Iterative
 from spark_rec.progress import stage
 from spark_rec.ranges import Around
 from spark_rec.recommend.metrics import Metric
+from spark_rec.recommend.settings import RecommendSettings
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +67,7 @@ class Tuner:
     splits: EvaluateSettings
     seed: int
     study: Path | None = None
+    lists: RecommendSettings = field(default_factory=RecommendSettings)
 
     def tune(
         self, runner: Runner, model: Model, tables: Mapping[str, InputTable], settings: InputSettings
@@ -72,14 +76,15 @@ class Tuner:
         model, metric = plan_tuning(model, self.settings)
         rank = free_ranges(model).get("rank")
         room = rank.factor if isinstance(rank, Around) else 1
-        inputs = read_inputs(runner, [model], tables, settings, self.splits.reads_times, room)
+        timed = self.splits.reads_times or not self.lists.exclude_seen
+        inputs = read_inputs(runner, [model], tables, settings, self.lists, timed, room)
         return self.search(runner.run, model, metric, inputs)
 
     def search(
         self, run: Callable[..., Any], model: Model, metric: Metric, inputs: Inputs
     ) -> Iterator[Tuned]:
         """`run` is `Runner.run`."""
-        folds, split, filled, digest = run(self._prepare, model, metric, inputs)
+        folds, split, filled, identity = run(self._prepare, model, metric, inputs)
         fixed = fixed_settings(model)
 
         def variant(settings: Mapping[str, Any]) -> Model:
@@ -90,37 +95,63 @@ class Tuner:
             short = _shortened(trial, filled) if self.settings.prune else None
             return run(_trial, trial, short, lags, folds, metric, self.seed)
 
-        identity = {"the model": [model.name, fixed], "the data": [digest, str(inputs.history.feedback)]}
-        study = Study(
-            search_space(model, filled), metric, self.seed, identity | {"the split": split}, self.study
-        )
+        identity |= {"the model": [model.name, fixed], "the split": split}
+        study = Study(search_space(model, filled), metric, self.seed, identity, self.study)
         for standing in study.run(objective, self.settings):
             yield Tuned(variant(standing.best), metric, split, standing)
 
     def _prepare(
         self, engine: Engine, model: Model, metric: Metric, inputs: Inputs
-    ) -> tuple[list[Fold], str, Model, list[int]]:
-        """The folds, their description, the model's defaults on them, and a digest of them."""
-        history, settings = inputs.history, self.splits
+    ) -> tuple[list[Fold], str, Model, dict[str, Any]]:
+        """The folds, their description, the model's defaults on them, and what identifies them."""
+        settings, lists = self.splits, not metric.of_ratings
         with stage("Building blocks"):
-            records = history.records(engine, settings.reads_times and not inputs.held)
-            extras, trimmed = inputs.extras.blocks(records), trimmed_away(history, records)
             if settings.test is None and settings.split != "k-fold":
-                outer = Splitter.of(records, history.timed, settings, self.seed)
-                log.info("Kept for `evaluate`, and not used: %s", outer)
-                records, settings = (
-                    next(outer.sides()).train,
-                    settings.model_copy(update={"split": outer.kind}),
-                )
-            splitter = Splitter.of(records, history.timed, settings, self.seed + _SALT)
+                splitter = Splitter.of(engine, inputs.history, settings, self.seed, inputs.repeats)
+                log.info("Kept for `evaluate`, and not used: %s", splitter)
+                splitter = splitter.inner(self.seed + _SALT)
+            else:
+                splitter = Splitter.of(engine, inputs.history, settings, self.seed + _SALT, inputs.repeats)
             log.info("Validation: %s", splitter)
-            folds = [
-                Fold.of(sides, history, extras, not metric.of_ratings, trimmed) for sides in splitter.sides()
-            ]
+            folds = list(folds_of(splitter, inputs, lists))
+            folds[0].check([metric])
             data = folds[0].data.seen_by(model.uses)
-            blocks = [records, folds[0].test, data.extras.links, data.extras.users, data.extras.items]
-            digests = engine.collect(*(each(_digest, block) for block in blocks if block))
-        return folds, str(splitter), model.with_defaults(data), [sum(parts) % 2**64 for parts in digests]
+            identity = {
+                "the data": [_data_digests(splitter, inputs.history, data), str(inputs.history.feedback)]
+            }
+            if lists:
+                folds[0].check_filters([model])
+                identity |= _list_identity(folds[0], inputs, data, metric)
+        return folds, str(splitter), model.with_defaults(data), identity
+
+
+def _data_digests(splitter: Splitter, whole: History, data: Dataset) -> list[int]:
+    """Digest the rows that trials split, those that the first fold holds out, and the links and features."""
+    history = replace(splitter.history, window=replace(splitter.history.window, now=whole.window.now))
+    held = each(targets, next(splitter.sides()).test, history.repeats, history.window)
+    extras = data.extras
+    return _digests(history.training(splitter.events), held, extras.links, extras.users, extras.items)
+
+
+def _list_identity(fold: Fold, inputs: Inputs, data: Dataset, metric: Metric) -> dict[str, Any]:
+    """Return what shapes the lists besides the training rows. It is empty where all is at its default."""
+    settings, filters, engine = fold.rules.settings, fold.rules.filters, data.engine
+    keys = settings.model_dump(exclude_defaults=True, exclude={"top_n", "explain", "users", "allow", "deny"})
+    if fold.rules.length(metric.k) < metric.k:
+        keys["top_n"] = settings.top_n
+    sources = {"users": filters.users, "allow": filters.allow, "deny": filters.deny}
+    for key, source in (sources | {"contexts": filters.contexts and filters.contexts.source}).items():
+        if source:
+            parts = engine.scatter(source, lambda rows: {0: _digest_rows(rows)})
+            keys[key] = each(sum, parts).total() % 2**64
+    if filters.caps:
+        keys["max_per"] = [settings.max_per, _digests(filters.caps.table.blocks(engine))]
+    identity = {f"recommend.{key}": value for key, value in keys.items()}
+    if not inputs.history.signals_only:
+        identity["the seen items"] = _digests(
+            each(lambda block: block.only_seen().with_values(None), fold.seen)
+        )
+    return identity
 
 
 def _shortened(model: Model, filled: Model) -> Model | None:
@@ -145,11 +176,20 @@ def _trial(
 
 
 def _score(model: Model, folds: list[Fold], metric: Metric, seed: int) -> float:
-    sums = added(
-        measure_in_detail(fold.train(model, seed), fold.seen, fold.test, [metric]).sums[metric]
-        for fold in folds
-    )
+    sums = added(fold.measure(fold.train(model, seed), [metric]).sums[metric] for fold in folds)
     return metric.of_sums(*sums[0])
+
+
+def _digests(first: Blocked[Block], *others: Blocked[Block] | None) -> list[int]:
+    digests = first.engine.collect(*(each(_digest, block) for block in (first, *others) if block))
+    return [sum(parts) % 2**64 for parts in digests]
+
+
+def _digest_rows(rows: pa.Table) -> int:
+    keys = np.zeros(len(rows), np.uint64)
+    for column in rows.columns:
+        keys = mix(keys ^ keys_of(column.combine_chunks()))
+    return int(keys.sum())
 
 
 def _digest(block: Block) -> int:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql.types import DataType
 
-from spark_rec.engine.blocks import Block, Entries
+from spark_rec.engine.blocks import Block, Entries, by_pair
 from spark_rec.engine.dataflow import Blocked, Engine, each
 from spark_rec.engine.extras import Extras, ExtraTables, union
 from spark_rec.engine.history import History
@@ -33,7 +33,7 @@ _NEARLY_ALL = 0.9  # of a model's users; some will have closed their accounts
 class Fitted:
     trained: Trained
     history: Blocked[Block] | None
-    """None for a saved model that came without one."""
+    """An entry for each pair, as in `History.pairs`. None for a saved model that came without one."""
     types: dict[str, DataType]
     """Of the `user` and the `item` ids."""
     repeats: str
@@ -64,8 +64,8 @@ class Fitted:
         seen: Blocked[Block] | None
         if history:
             history = replace(history, repeats=self.repeats)
-            records = history.records(trained.users.engine)
-            seen = history.blocks(records.engine) if history.trims or given.context else records
+            records, seen = history.views(trained.users.engine)
+            seen = seen or (each(by_pair, records, self.repeats) if given.context else records)
         else:
             records, seen, keep_others = each(_nothing, trained.users, trained.items), self.history, True
         if given.links or given.users:
@@ -81,12 +81,15 @@ class Fitted:
         trained, seen = self._with_histories(history, filters, "recommend")
         with stage("Ranking"):
             likes = each(only_likes, seen, trained.feedback) if settings.explain else None
-            return trained.lister().recommend(seen, settings, filters, self.types, likes)
+            return trained.lister().recommend(
+                each(Block.only_seen, seen), settings, filters, self.types, likes
+            )
 
     def audiences(self, history: History | None, settings: RecommendSettings, filters: Filters) -> Output:
         check_answers(self.trained.model, "audiences", settings)
         trained, seen = self._with_histories(history, filters, "audiences")
         with stage("Ranking"):
+            seen = each(Block.only_seen, seen)
             return trained.lister().audiences(seen, trained.users, settings, filters, self.types)
 
     def similar(
@@ -182,8 +185,7 @@ def fit(
             "The model in model.warm_start has ids of other types than the input. Train without it."
         )
     with stage("Building blocks"):
-        records = history.records(engine)
-        seen = history.blocks(engine) if history.trims else None
+        records, seen = history.views(engine)
         data = Dataset.of(records, history.feedback, tables.blocks(seen or records) if tables else None)
     if not data.shape.interactions:
         raise DataError(

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,9 +19,11 @@ from spark_rec.engine.tables import Table
 from spark_rec.kernels.sparse import tally
 from spark_rec.models.dataset import only_likes
 from spark_rec.recommend import judging
+from spark_rec.recommend.filters import Filters
 from spark_rec.recommend.lists import Lists
 from spark_rec.recommend.metrics import EXPOSURE, RANKING, Metric
 from spark_rec.recommend.scorer import Scores
+from spark_rec.recommend.settings import RecommendSettings
 
 if TYPE_CHECKING:
     from spark_rec.models.trained import Trained
@@ -28,6 +31,18 @@ if TYPE_CHECKING:
 HISTORY_SIZES = {"0": 0, "1-4": 1, "5-19": 5, "20-49": 20, "50-199": 50, "200+": 200}
 """The groups of users that every metric is also measured in, with the shortest history of each."""
 _ROWS = 1 + len(HISTORY_SIZES)
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The keys under `recommend.`, and their tables: how the lists that are measured would be published."""
+
+    settings: RecommendSettings = field(default_factory=RecommendSettings)
+    filters: Filters = field(default_factory=Filters)
+
+    def length(self, cutoff: int) -> int:
+        """Return the length of the lists to measure at `cutoff`. Only a `top_n` that was given cuts them."""
+        return min(cutoff, self.settings.top_n) if "top_n" in self.settings.model_fields_set else cutoff
 
 
 @dataclass(frozen=True)
@@ -51,27 +66,43 @@ def measure(
 
 
 def measure_in_detail(
-    trained: "Trained", seen: Blocked[Block], test: Blocked[Block], metrics: Sequence[Metric]
+    trained: "Trained",
+    seen: Blocked[Block],
+    test: Blocked[Block],
+    metrics: Sequence[Metric],
+    rules: Rules | None = None,
+    rated: Blocked[Block] | None = None,
 ) -> Measured:
+    """Measure the lists that `rules` give to the users of `test`, whether or not `rules` name those users.
+
+    Errors are measured on `rated` if it is given, which must have the same users as `test`.
+    """
+
     def named(*names: str) -> list[Metric]:
         return [metric for metric in metrics if metric.name in names]
 
     parts, lists, exposures = [], None, {}
+    rules, rated = rules or Rules(), rated or test
     if of_ratings := [metric for metric in metrics if metric.of_ratings]:
-        parts.append(each(_errors, test, predictions(trained, test), of_ratings))
+        parts.append(each(_errors, rated, predictions(trained, rated), of_ratings))
     if len(of_ratings) < len(metrics):
+        settings, filters = rules.settings, replace(rules.filters, users=None)
+        if filters.contexts and trained.extras.context:
+            trained = replace(trained, users=filters.contexts.attach(trained.users))
         relevant, lister = each(liked_pairs, test, trained.feedback), trained.lister()
-        excluded = each(lambda history, block: history.rows(block.ids), seen, relevant)
+        histories = each(lambda history, block: history.rows(block.ids), seen, relevant)
+        excluded = each(Block.only_seen, histories)
         if size := max(metric.k for metric in metrics):
-            lists = lister.lists(excluded, lister.catalog, size)
+            lists = lister.filtered(excluded, settings, filters, rules.length(size))
             parts.append(each(judging.accuracy, relevant, lists, named(*RANKING)))
             if varied := named("novelty", "diversity"):
                 parts.append(judging.variety(seen, lists, varied))
             for k in {metric.k for metric in named(*EXPOSURE)}:
-                listed = sum_by_id(each(_times_listed, lists, excluded, k))
+                listed = sum_by_id(each(_times_listed, lists, histories, k))
                 exposures[k] = each(_histogram, listed, trained.items)
         if named("auc"):
-            parts.append(judging.auc(lister, excluded, relevant, test))
+            rank = partial(lister.filtered, settings=settings, filters=replace(filters, caps=None))
+            parts.append(judging.auc(rank, lister.catalog, excluded, relevant, test))
 
     terms = each(_side_by_side, test, *parts)
     grouped, *counted = test.engine.collect(each(_by_history, terms, seen), *exposures.values())

@@ -20,7 +20,8 @@ def check_evaluation(job: Job) -> None:
 
 
 def read_tables(spark: SparkSession, job: Job, test: str | None = None) -> dict[str, Table]:
-    paths = job.input.paths | {"evaluate.test": test}
+    filters = {f"recommend.{key}": getattr(job.recommend, key) for key in ("users", "allow", "deny")}
+    paths = job.input.paths | filters | {"evaluate.test": test}
     return {key: read_table(spark, path, job.input, key) for key, path in paths.items() if path is not None}
 
 
@@ -28,6 +29,8 @@ def evaluate(spark: SparkSession, job: Job) -> Evaluation:
     models, reporter = job.models(job.evaluate.models), Reporter(spark, job.report, job.seed)
     with listening(timings := Timings()), Runner(spark, job.engine) as runner:
         tables = read_tables(spark, job, job.evaluate.test)
-        result = compare.evaluate(runner, models, tables, job.input, job.evaluate, job.seed, reporter.sampler)
+        result = compare.evaluate(
+            runner, models, tables, job.input, job.evaluate, job.recommend, job.seed, reporter.sampler
+        )
     reporter.evaluated(result, job.model_dump(mode="json"), timings.seconds)
     return result

@@ -41,7 +41,7 @@ def tune(spark: SparkSession, job: Job) -> Tuned:
     """The job file always holds the best settings so far."""
     model, file = check_tuning(job)
     tuner, draft = (
-        Tuner(job.tune, job.evaluate, job.seed, file.with_suffix(".study")),
+        Tuner(job.tune, job.evaluate, job.seed, file.with_suffix(".study"), job.recommend),
         file.with_suffix(".study.new"),
     )
     with Runner(spark, job.engine) as runner:

@@ -6,6 +6,7 @@ of the totals over the sum of the weights.
 
 import logging
 import math
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +21,7 @@ from spark_rec.engine.tables import Table
 from spark_rec.kernels.hashing import mix, uniform
 from spark_rec.kernels.overlap import cosine_sums
 from spark_rec.kernels.sparse import recode
-from spark_rec.recommend.lists import Lister, Lists
+from spark_rec.recommend.lists import Lists
 from spark_rec.recommend.metrics import RANKING, Metric
 
 log = logging.getLogger(__name__)
@@ -103,11 +104,15 @@ def _cosine_sums(top: np.ndarray, items: Table) -> np.ndarray:
 
 
 def auc(
-    lister: Lister, excluded: Blocked[Block], relevant: Blocked[Block], test: Blocked[Block]
+    rank: Callable[..., Blocked[Lists]],
+    catalog: Blocked[pa.Array],
+    excluded: Blocked[Block],
+    relevant: Blocked[Block],
+    test: Blocked[Block],
 ) -> Blocked[Table]:
-    """From lists as long as the catalog, made for as many users at a time as a task has room for."""
+    """From lists as long as the catalog, which `rank` makes for as many users as a task has room for."""
     engine = test.engine
-    counts = np.array(each(lambda block, ids: (len(block.ids), len(ids)), relevant, lister.catalog).collect())
+    counts = np.array(each(lambda block, ids: (len(block.ids), len(ids)), relevant, catalog).collect())
     users, items = counts.sum(axis=0).tolist()
     share = min(1, max(_AUC_CELLS / items, _AUC_USERS) / max(users, 1))
     if share < 1:
@@ -116,7 +121,7 @@ def auc(
     parts = []
     for batch in range(batches):
         asked = each(_batch, excluded, share, batch, batches)
-        parts.append(each(_auc, lister.lists(asked, lister.catalog, items), relevant, test))
+        parts.append(each(_auc, rank(asked, size=items), relevant, test))
         if batch + 1 < batches:
             engine.checkpoint()
     return each(lambda *tables: Table.concat(tables), *parts)

@@ -54,6 +54,7 @@ def model_tables(fitted: Fitted, history_rows: int | None = None) -> dict[str, O
             .add("user", fitted.types["user"])
             .add("item", fitted.types["item"])
             .add("value", "float")
+            .add("seen", "boolean")
         )
         tables["history"] = Output(fitted.history, _history_rows, schema, {"rows": history_rows})
     return tables
@@ -72,6 +73,7 @@ def _table_rows(role: str, table: Table) -> Iterator[pa.Table]:
 
 def _history_rows(block: Block) -> Iterator[pa.Table]:
     users, items, values = block.matrix.entry_rows(), block.matrix.indices, block.matrix.data
+    seen = np.ones(len(users), bool) if block.seen is None else block.seen
     for first in range(0, len(users), 16 * _ROWS_PER_BATCH):
         part = slice(first, first + 16 * _ROWS_PER_BATCH)
         yield pa.table(
@@ -79,8 +81,15 @@ def _history_rows(block: Block) -> Iterator[pa.Table]:
                 "user": block.ids.take(users[part]),
                 "item": block.column_ids.take(items[part]),
                 "value": values[part],
+                "seen": seen[part],
             }
         )
+
+
+def _history_entries(rows: pa.Table) -> Entries:
+    """Every pair of a history that was saved without the column `seen` counts as seen."""
+    seen = rows["seen"].to_numpy() if "seen" in rows.column_names else None
+    return replace(Entries.of(rows), seen=None if seen is None or seen.all() else seen)
 
 
 def describe(fitted: Fitted) -> dict[str, Any]:
@@ -143,7 +152,7 @@ class Saved:
         }
         users, items, history = tables.pop("users"), tables.pop("items"), None
         if source := self.sources.get("history"):
-            seen = build_blocks(engine, source, "sum", Entries.of)
+            seen = build_blocks(engine, source, "sum", _history_entries)
             history = each(lambda block, table: block.rows(union(block.ids, table.ids)), seen, users)
         trained = Trained(
             self.model, self.feedback, self.shape, facts["seed"], users, items, facts["shared"], ()

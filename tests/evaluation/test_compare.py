@@ -10,15 +10,12 @@ import spark_rec as sr
 from spark_rec import IALS, Baseline, ItemKNN, Popular
 from spark_rec.console.evaluation import print_evaluation
 from spark_rec.engine.dataflow import each
-from spark_rec.engine.extras import Extras
 from spark_rec.engine.threads import ThreadEngine
 from spark_rec.errors import ConfigError, DataError
 from spark_rec.evaluation.compare import compare, plan_comparison
-from spark_rec.evaluation.folds import Fold, Inputs, trimmed_away
+from spark_rec.evaluation.folds import Inputs
 from spark_rec.evaluation.settings import EvaluateSettings, Split
-from spark_rec.evaluation.splitting import Splitter
-from spark_rec.models.dataset import only_likes
-from tests.local import EVENTS, STARS, Local, cells, extra_tables, history, situated
+from tests.local import EVENTS, STARS, Local, extra_tables, history, situated
 from tests.samples import random_ratings, two_tastes
 
 SMALL = IALS(rank=2, iterations=3)
@@ -29,7 +26,7 @@ TRAIN, TEST = ROWS[ROWS["time"] % 4 > 0], ROWS[ROWS["time"] % 4 == 0]
 
 def evaluate(models, rows=ROWS, test=None, feedback=STARS, blocks=2, context=(), **settings):
     settings = EvaluateSettings(**settings)
-    given = replace(history(situated(rows, context), feedback), timed="time" in rows)
+    given = history(situated(rows, context), feedback)
     held = None if test is None else history(situated(test, context), feedback)
     inputs, plan = (
         Inputs(given, held, extra_tables(context=context)),
@@ -172,29 +169,3 @@ def test_the_tables_name_the_split_and_show_intervals_and_tests(capsys):
     assert f"{estimate.value:.4f} ({estimate.low:.4f} to {estimate.high:.4f})" in text
     assert "<0.001" in text
     assert "5-19" in text
-
-
-DATED = ROWS.assign(time=1e9 + 3600 * ROWS["time"])
-
-
-@pytest.mark.parametrize("trim", [{"half_life": "10 days"}, {"since": "60 days"}])
-def test_ages_count_from_a_cut_in_time(trim):
-    given = replace(history(DATED, **trim), timed=True)
-    records, settings = given.records(ThreadEngine(2, 1 << 30), True), EvaluateSettings(split="time")
-    [sides] = Splitter.of(records, True, settings, 0).sides()
-    fold = Fold.of(sides, given, Extras(), True, None)
-    then = history(DATED[DATED["time"] <= sides.cut], **trim)
-    expected = each(only_likes, then.records(records.engine), then.feedback)
-    assert cells(fold.data.likes()) == pytest.approx(cells(expected))
-
-
-def test_trimmed_rows_count_as_seen():
-    given = replace(history(DATED, since="50 days"), timed=True)
-    records = given.records(ThreadEngine(2, 1 << 30), True)
-    [sides] = Splitter.of(records, True, EvaluateSettings(split="latest"), 0).sides()
-    fold = Fold.of(sides, given, Extras(), True, trimmed_away(given, records))
-    assert fold.data.shape.interactions < len(DATED) / 2
-    assert (
-        cells(fold.seen).keys()
-        == set(zip(DATED["user"], DATED["item"], strict=True)) - cells(fold.test).keys()
-    )

@@ -25,6 +25,7 @@ from spark_rec.evaluation.study import Study
 from spark_rec.evaluation.tuning import Tuner, plan_tuning
 from spark_rec.models import REGISTRY, model_class
 from spark_rec.models.dataset import Dataset
+from spark_rec.models.measure import Rules
 from spark_rec.pipeline.tuning import check_tuning, tune
 from spark_rec.ranges import Among, Around, Between, ranges_of
 from spark_rec.recommend.metrics import Metric
@@ -35,10 +36,10 @@ ROWS = random_ratings(60, 40)
 BOWL = Space({"x": FloatDistribution(-5, 5)}, {"x": 4.0})
 
 
-def tuned(model, rows=ROWS, study=None, blocks=2, seed=0, split=None, **settings):
+def tuned(model, rows=ROWS, study=None, blocks=2, seed=0, split=None, rules=None, **settings):
     settings, engine = TuneSettings(**settings), ThreadEngine(blocks, 1 << 30)
     tuner = Tuner(settings, EvaluateSettings(split=split), seed, study)
-    inputs = Inputs(history(rows), None, extra_tables())
+    inputs = Inputs(history(rows), None, extra_tables(), rules or Rules())
     *_, last = tuner.search(
         lambda program, *args: program(engine, *args), *plan_tuning(model, settings), inputs
     )
@@ -139,8 +140,8 @@ def test_a_study_resumes_only_for_the_same_data_and_settings(tmp_path, change, c
 
 
 def test_the_rows_that_evaluate_tests_on_have_no_say():
-    records = history(ROWS).records(ThreadEngine(1, 1))
-    held = cells(next(Splitter.of(records, False, EvaluateSettings(), 0).sides()).test)
+    [sides] = Splitter.of(ThreadEngine(1, 1), history(ROWS), EvaluateSettings(), 0).sides()
+    held = cells(sides.history.training(sides.test))
     spoiled = ROWS.assign(value=[1.0 if (u, i) in held else value for u, i, value in ROWS.to_numpy()])
     assert tuned(Baseline(), spoiled, trials=4) == tuned(Baseline(), trials=4)
 
