@@ -36,7 +36,8 @@ from spark_rec.storage.folders import replace_folder
 from spark_rec.storage.saved import model_tables, read_model, write_description
 from spark_rec.storage.tables import write_outputs
 
-_SPLIT_KEYS = ("split", "test_share", "last", "folds")
+_SPLIT_KEYS = ("split", "test_share", "holdout", "last", "folds")
+_LIST_KEYS = ("top_n", "exclude_seen", "allow", "deny", "fallback", "max_per")
 _Answer = Callable[[Fitted, History | None], Output]
 
 
@@ -253,17 +254,20 @@ def evaluate(
 ) -> Evaluation:
     """{model: {metric: value}}, measured on `test` or else on a split of `ratings`.
 
-    `options` are `metrics`, `split`, `test_share`, `last` and `folds`, and the keys under `input.`.
+    `options` are `metrics`, `split`, `test_share`, `holdout`, `last` and `folds`, the keys under `input.`,
+    and those under `recommend.`, such as `exclude_seen` and `allow`. Since `users` and `context` are keys
+    of the input, those of the lists go into a dict, as in `recommend={"users": frame}`.
     """
     tables = {"input.path": _table(ratings, "ratings")}
     if test is not None:
         tables["evaluate.test"] = _table(test, "test")
     settings = EvaluateSettings(**_taken(options, "metrics", *_SPLIT_KEYS))
+    lists, filters = _list_options(options)
     input_settings, extras = _inputs(ratings.sparkSession, options)
     listed = [models] if isinstance(models, Model) else models
     with Runner(ratings.sparkSession, EngineSettings(**engine or {})) as runner:
         return compare.evaluate(
-            runner, listed, tables | extras, input_settings, settings, RecommendSettings(), seed
+            runner, listed, tables | extras | filters, input_settings, settings, lists, seed
         )
 
 
@@ -272,22 +276,31 @@ def tune(
 ) -> Model:
     """The model with the best settings found for those that it leaves open, ready to `fit`.
 
-    `options` are `metric`, `trials`, `minutes` and `prune`, those of a split, and the keys under `input.`.
+    `options` are `metric`, `trials`, `minutes` and `prune`, and those of `evaluate` but `metrics`.
     """
     from spark_rec.evaluation.tuning import Tuner  # Only this needs Optuna.
 
     tables = {"input.path": _table(ratings, "ratings")}
     settings = TuneSettings(**_taken(options, "metric", "trials", "minutes", "prune"))
-    tuner = Tuner(settings, EvaluateSettings(**_taken(options, *_SPLIT_KEYS)), seed)
+    lists, filters = _list_options(options)
+    tuner = Tuner(settings, EvaluateSettings(**_taken(options, *_SPLIT_KEYS)), seed, lists=lists)
     input_settings, extras = _inputs(ratings.sparkSession, options)
     with Runner(ratings.sparkSession, EngineSettings(**engine or {})) as runner:
-        *_, best = tuner.tune(runner, model, tables | extras, input_settings)
+        *_, best = tuner.tune(runner, model, tables | extras | filters, input_settings)
     return best.model
 
 
 def _taken(options: dict[str, Any], *keys: str) -> dict[str, Any]:
     """Those keys, removed from `options`."""
     return {key: options.pop(key) for key in keys if key in options}
+
+
+def _list_options(options: dict[str, Any]) -> tuple[RecommendSettings, dict[str, Table]]:
+    """The keys under `recommend.`, removed from `options`, and their DataFrames by key."""
+    keys = {**options.pop("recommend", {}), **_taken(options, *_LIST_KEYS)}
+    frames = _taken(keys, "users", "allow", "deny")
+    tables = {f"recommend.{name}": _table(frame, name) for name, frame in frames.items() if frame is not None}
+    return RecommendSettings(**keys), tables
 
 
 def _inputs(spark: SparkSession, input: dict[str, Any]) -> tuple[InputSettings, dict[str, Table]]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spark_rec.data.settings import duration, moment
-from spark_rec.engine.blocks import Entries
+from spark_rec.engine.blocks import NO_TIME, Entries
 from spark_rec.engine.dataflow import Blocked, Engine, each
 from spark_rec.engine.event_splits import Holdout, Masks, at_time, gap_in_time, is_target, times_of
 from spark_rec.engine.history import History
@@ -168,7 +168,7 @@ def _as_of(history: History, earlier: Blocked[Entries]) -> History:
 
 def _latest(events: Blocked[Entries]) -> float:
     """Return the time that a job on these events takes as its present, or 0 if none has a time."""
-    calendar = each(lambda part: Calendar.of(part.times), events).total()
+    calendar = each(lambda part: Calendar.of(times_of(part)[times_of(part) != NO_TIME]), events).total()
     return calendar.latest() if calendar.rows else 0.0
 
 
