@@ -1,5 +1,6 @@
 """The jobs that publish a table: what each reads, and what it asks of the model."""
 
+import logging
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -18,6 +19,8 @@ from spark_rec.recommend.filter_tables import read_filters
 from spark_rec.recommend.output import Output
 from spark_rec.recommend.predictions import read_pairs
 from spark_rec.start import Start
+
+log = logging.getLogger(__name__)
 
 
 def check_job(command: str, job: Job) -> None:
@@ -46,8 +49,14 @@ def similar(spark: SparkSession, job: Job) -> dict[str, Any]:
 
 
 def _lists(job: Job, name: str, answer: Callable[..., Output]) -> Question:
-    """A table of lists, which follows the keys under `recommend.`."""
-    settings = job.recommend
+    """A table of lists, which follows the keys under `recommend.`.
+
+    One job file often serves several commands, so a key that is meant for another table is no error.
+    """
+    unused = job.recommend.not_for(name)
+    for key in unused:
+        log.warning("recommend.%s has no meaning for %s, and applies only to other tables.", key, name)
+    settings = job.recommend.model_copy(update=unused)
 
     def prepare(runner: Runner, tables: dict[str, Table], start: Start) -> Answer:
         filters = read_filters(runner, tables, job.input, start.types, settings, start.context)

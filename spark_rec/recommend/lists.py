@@ -17,7 +17,7 @@ from spark_rec.engine.dataflow import Blocked, each
 from spark_rec.engine.ids import find
 from spark_rec.engine.listed import as_lists
 from spark_rec.engine.tables import Table, ids_of
-from spark_rec.errors import DataError, GateError
+from spark_rec.errors import ConfigError, DataError, GateError
 from spark_rec.recommend.candidates import Candidates, restricted
 from spark_rec.recommend.dense import popularity
 from spark_rec.recommend.filters import Filters, check_eligible
@@ -95,6 +95,8 @@ class Lister:
         types: dict[str, T.DataType],
     ) -> Output:
         """The best `users` for each item, then those with the most likes. The filters keep their meaning."""
+        if keys := settings.not_for("audiences"):
+            raise ConfigError(f"Audiences take no {' and no '.join(keys)}. Pass that only to recommend.")
         by_user, items = filters.excluded(history, settings.exclude_seen), filters.eligible(self.catalog)
         excluded, eligible = each(Block.rows, transpose(by_user), items), ids_of(by_user)
         denials = filters.denials(history, self.catalog)

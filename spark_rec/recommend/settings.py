@@ -6,6 +6,13 @@ from pydantic import Field, field_validator
 
 from spark_rec.settings import Settings
 
+_NOT_FOR = {
+    "audiences": ("explain", "max_per"),
+    "similar_items": ("users", "exclude_seen", "fallback", "explain", "context"),
+    "similar_users": ("allow", "deny", "exclude_seen", "fallback", "explain", "context", "max_per"),
+}
+"""The keys that have nothing to act on in a table, such as a cap on items in a list of users."""
+
 
 class RecommendSettings(Settings):
     section = "recommend."
@@ -33,6 +40,11 @@ class RecommendSettings(Settings):
     @classmethod
     def _as_text(cls, given: Any) -> Any:
         return {name: str(value) for name, value in given.items()} if isinstance(given, dict) else given
+
+    def not_for(self, table: str) -> dict[str, Any]:
+        """Return the keys that are set but have no meaning for `table`, each with its default."""
+        defaults = {key: type(self).model_fields[key].default for key in _NOT_FOR.get(table, ())}
+        return {key: default for key, default in defaults.items() if getattr(self, key) != default}
 
 
 class SimilarSettings(Settings):
