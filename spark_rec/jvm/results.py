@@ -23,7 +23,9 @@ class Results:
 
     def __init__(self) -> None:
         self._frames: weakref.WeakSet[DataFrame] = weakref.WeakSet()
-        self._finalizers: weakref.WeakKeyDictionary[DataFrame, Any] = weakref.WeakKeyDictionary()
+        self._finalizers: weakref.WeakKeyDictionary[object, Any] = weakref.WeakKeyDictionary()
+        # This object is dropped with its model, whose own rows can then go too.
+        self._finalizers[self] = _COLLECTOR.watch(self)
 
     def add(self, frame: DataFrame, owns_rows: bool = False) -> DataFrame:
         """Record and return `frame`. If it `owns_rows`, Spark is prompted to free them once it is dropped."""
@@ -54,7 +56,7 @@ class _Released:
 
 
 class _Collector:
-    """Collects the JVM's garbage soon after a result is dropped.
+    """Collects the JVM's garbage soon after a result or a model is dropped.
 
     Only the JVM knows whether a derived frame or a view still needs the rows, and Spark's cleaner frees them
     when a collection finds that none does. Left alone, an idle driver collects every 30 minutes.
@@ -66,13 +68,13 @@ class _Collector:
         self._thread: threading.Thread | None = None
         self._starting = threading.Lock()
 
-    def watch(self, frame: DataFrame) -> Any:
-        """Return the finalizer that asks for a collection when `frame` is dropped."""
+    def watch(self, holder: object) -> Any:
+        """Return the finalizer that asks for a collection when `holder` is dropped."""
         with self._starting:
             if self._thread is None:
                 self._thread = threading.Thread(target=self._serve, name="spark-rec-collector", daemon=True)
                 self._thread.start()
-        finalizer = weakref.finalize(frame, self._dropped.put, None)
+        finalizer = weakref.finalize(holder, self._dropped.put, None)
         finalizer.atexit = False
         return finalizer
 
@@ -82,14 +84,20 @@ class _Collector:
             time.sleep(_PY4J_SECONDS)  # Results that are dropped together share one collection.
             while not self._dropped.empty():
                 self._dropped.get()
-            started = time.monotonic()
-            gc.collect()  # Py4J's objects are in reference cycles.
-            time.sleep(_PY4J_SECONDS)
-            context: Any = SparkContext._active_spark_context
-            with suppress(Py4JError, OSError):  # The session may stop at any moment.
-                if context:
-                    context._jvm.System.gc()
-            time.sleep(_REST * (time.monotonic() - started - _PY4J_SECONDS))
+            # What Spark or Py4J is still letting go of during the first collection goes with the second.
+            time.sleep(_REST * (_collect() + _collect()))
+
+
+def _collect() -> float:
+    """Collect Python's garbage and then the JVM's, and return the seconds of work that it took."""
+    started = time.monotonic()
+    gc.collect()  # Py4J's objects are in reference cycles.
+    time.sleep(_PY4J_SECONDS)
+    context: Any = SparkContext._active_spark_context
+    with suppress(Py4JError, OSError):  # The session may stop at any moment.
+        if context:
+            context._jvm.System.gc()
+    return time.monotonic() - started - _PY4J_SECONDS
 
 
 _COLLECTOR = _Collector()
