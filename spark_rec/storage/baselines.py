@@ -91,9 +91,18 @@ def _last_with_same_input(now: Manifest, history: list[Manifest]) -> Manifest | 
     # A saved model that serves everyone is held to the input of training until it has a run of its own.
     for wanted in [request(now)] if any(request(now)) else [request(now), []]:
         for then in history:
-            if now["input"] and then["input"] and request(then) == wanted:
+            if now["input"] and then["input"] and (request(then), _meaning(then)) == (wanted, _meaning(now)):
                 return then
     return None
+
+
+def _meaning(manifest: Manifest) -> list[Any]:
+    """Return what the job says that a row is. A job that moves from ratings to events counts other things.
+
+    The path and `input.where` are not part of it, because they may name another day on each night.
+    """
+    settings = manifest["settings"]["input"]
+    return redact([settings["feedback"], settings["columns"]["item"], settings.get("events") or None])
 
 
 def _of_input(now: Manifest, then: Manifest) -> Iterator[Comparison]:
@@ -121,7 +130,12 @@ def _list_figures(name: str, manifest: Manifest) -> dict[str, Any]:
         "distinct": summary.get(f"distinct_{listed_role(name)}s"),
         # These settings choose who gets a list, and the rules choose what may be on it.
         "request": [asked[key] for key in (("users", "allow", "deny") if name in _BY_ITEM else ("users",))],
-        "rules": asked | {"explain": None, "min_item_rows": settings["input"]["min_item_rows"]},
+        "rules": asked
+        | {
+            "explain": None,
+            "min_item_rows": settings["input"]["min_item_rows"],
+            "meaning": _meaning(manifest),
+        },
         "model_asked": settings["model"]["name"] or ("saved" if settings["model"]["path"] else "auto"),
         "model_used": manifest["model"]["name"],
     }
