@@ -19,7 +19,7 @@ from spark_rec.engine.tables import Table
 from spark_rec.kernels.blend_top import blend_top
 from spark_rec.recommend.dense import Dense, bias_of, factors_of, with_user_terms
 from spark_rec.recommend.ranked import Ranked
-from spark_rec.recommend.scorer import Ranker, Reasons, Role, Scorer, Scores
+from spark_rec.recommend.scorer import Ranker, Scores
 from spark_rec.recommend.sparse import Sparse, as_product
 
 Part = tuple[float, Dense | Sparse]
@@ -29,6 +29,8 @@ Part = tuple[float, Dense | Sparse]
 @dataclass(frozen=True)
 class Blend:
     parts: Sequence[Part]
+    only_positive: bool = False
+    """Whether nobody gets an item whose score is not positive, as with a sparse scorer."""
 
     def rank(self, excluded: Blocked[Block], eligible: Blocked[pa.Array], size: int) -> Blocked[Ranked]:
         """A dense part decides which items are known. Users whom it lacks get only their positive scores."""
@@ -39,7 +41,7 @@ class Blend:
             return alone.rank(excluded, eligible, size)
         candidates = each(lambda items, ids: items.where(find(items.ids, ids) >= 0), dense.items, eligible)
         best = partial(Ranked.best_with, size=size)
-        ranked = sparse.join(candidates, _rank, best, dense.users, excluded, size)
+        ranked = sparse.join(candidates, _rank, best, dense.users, excluded, size, self.only_positive)
         return each(with_user_terms, ranked, dense.users, dense.mean)
 
     def score(self, users: Blocked[pa.Array], items: Blocked[pa.Array]) -> Blocked[Scores]:
@@ -47,20 +49,9 @@ class Blend:
         return weighted_scores([1.0] * len(sums), sums)
 
     def transposed(self, users: Blocked[Table], count: int) -> Ranker:
-        return Blend([(weight, scorer.transposed(users, count)) for weight, scorer in self.parts])
-
-    def similar(self, role: Role, eligible: Blocked[pa.Array], size: int, count: int) -> Blocked[Ranked]:
-        return self._guide.similar(role, eligible, size, count)
-
-    def explain(
-        self, likes: Blocked[Block], users: Blocked[pa.Array], items: Blocked[pa.Array], size: int
-    ) -> tuple[Role, Blocked[Reasons]]:
-        return self._guide.explain(likes, users, items, size)
-
-    @property
-    def _guide(self) -> Scorer:
-        """The heaviest part, and a dense one first, since it has an answer for any pair."""
-        return max(self.parts, key=lambda part: (isinstance(part[1], Dense), part[0]))[1]
+        return replace(
+            self, parts=[(weight, scorer.transposed(users, count)) for weight, scorer in self.parts]
+        )
 
     def _dense(self) -> Dense | None:
         parts = [(weight, scorer) for weight, scorer in self.parts if isinstance(scorer, Dense)]
@@ -97,6 +88,31 @@ def weighted_scores(weights: Sequence[float], scores: Sequence[Blocked[Scores]])
     return each(combine, *scores)
 
 
+def scaled_by_user(scorer: Dense | Sparse, scales: Blocked[Table]) -> Dense | Sparse:
+    """Return a scorer whose scores are multiplied by each user's `scale`."""
+    if isinstance(scorer, Sparse):
+        terms = (replace(term, left=each(_scaled_rows, term.left, scales)) for term in scorer.terms)
+        return replace(scorer, terms=tuple(terms))
+    users = each(_scaled_users, scorer.users, scales, scorer.mean)
+    return Dense(users, each(_bias_as_factor, scorer.items), scorer.catalog_size, scorer.width + 1)
+
+
+def _scaled_rows(block: Block, scales: Table) -> Block:
+    scale = np.repeat(scales.lookup(block.ids)["scale"], block.matrix.sizes)
+    return block.with_values(scale * block.matrix.data).where(scale > 0)
+
+
+def _scaled_users(users: Table, scales: Table, mean: float) -> Table:
+    """The last factor meets the items' biases, which could not be scaled for each user as biases."""
+    scale = scales.lookup(users.ids)["scale"]
+    factors = np.column_stack([scale[:, None] * factors_of(users), scale])
+    return Table(users.ids, {"factors": factors, "bias": scale * (bias_of(users) + np.float32(mean))})
+
+
+def _bias_as_factor(items: Table) -> Table:
+    return Table(items.ids, {"factors": np.column_stack([factors_of(items), bias_of(items)])})
+
+
 def _side_by_side(of_factors: Sequence[float], of_biases: Sequence[float], *tables: Table) -> Table:
     ids = merge([table.ids for table in tables])[0]
     rows = [table.lookup(ids) for table in tables]
@@ -109,7 +125,7 @@ def _times(block: Block, weight: float) -> Block:
     return block.with_values(np.float32(weight) * block.matrix.data)
 
 
-def _rank(tile: Tile, users: Table, excluded: Block, size: int, *lefts: Block) -> Ranked:
+def _rank(tile: Tile, users: Table, excluded: Block, size: int, only_positive: bool, *lefts: Block) -> Ranked:
     items, has_vector = tile.candidates, find(excluded.ids, users.ids) >= 0
     has_terms = sum(np.append(left.matrix.sizes, 0)[find(excluded.ids, left.ids)] for left in lefts) > 0
     known = np.flatnonzero(has_vector | has_terms)
@@ -117,6 +133,6 @@ def _rank(tile: Tile, users: Table, excluded: Block, size: int, *lefts: Block) -
     dense = users.lookup(served.ids)["factors"], items["factors"], items["bias"]
     sparse = as_product(tile, lefts, served.ids)
     scores, indices = blend_top(*dense, *sparse, served.against(items.ids), size)
-    unfounded = (scores <= 0) & ~has_vector[known, None]
+    unfounded = (scores <= 0) & (only_positive | ~has_vector[known, None])
     scores[unfounded], indices[unfounded] = -np.inf, -1
     return Ranked(served.ids, items.ids, scores, indices).trimmed().spread(excluded.ids, known)

@@ -88,19 +88,22 @@ def _restricted_model(scorer: Dense | Sparse, candidates: Candidates) -> Ranker:
 def _restricted_blend(blend: Blend, candidates: Candidates) -> Ranker:
     dense, sparse = blend._dense(), blend._sparse()
     if dense and sparse:
-        return Restricted(blend, partial(_rank_blended_pairs, dense, sparse), candidates)
+        return Restricted(blend, partial(_rank_blended_pairs, dense, sparse, blend.only_positive), candidates)
     alone = dense or sparse
     assert alone is not None
     return restricted(alone, candidates)
 
 
-def _rank_blended_pairs(dense: Dense, sparse: Sparse, pairs: Blocked[Block], size: int) -> Blocked[Ranked]:
-    scores = each(_blended, pairs, dense.users, dense.pair_terms(pairs), sparse.score(*entry_ids(pairs)))
+def _rank_blended_pairs(
+    dense: Dense, sparse: Sparse, only_positive: bool, pairs: Blocked[Block], size: int
+) -> Blocked[Ranked]:
+    terms = dense.pair_terms(pairs), sparse.score(*entry_ids(pairs))
+    scores = each(_blended, pairs, dense.users, *terms, only_positive)
     return each(with_user_terms, each(Ranked.of_entries, pairs, scores, size), dense.users, dense.mean)
 
 
-def _blended(pairs: Block, users: Table, dense: Scores, sparse: Scores) -> Scores:
+def _blended(pairs: Block, users: Table, dense: Scores, sparse: Scores, only_positive: bool) -> Scores:
     """As in `Blend.rank`, a user who has no vector gets only positive scores."""
     scores = dense[0] + sparse[0].astype(np.float32)
     has_vector = np.repeat(find(pairs.ids, users.ids) >= 0, pairs.matrix.sizes)
-    return scores, dense[1] & (has_vector | (sparse[1] & (scores > 0)))
+    return scores, dense[1] & np.where(scores > 0, has_vector | sparse[1], has_vector & (not only_positive))

@@ -37,6 +37,8 @@ MODELS = {
     "shortlist": sr.ItemKNN(rank_by="rating"),
     "blend": sr.Auto(members=[{"name": "ials"}, {"name": "rp3beta"}]),
     "sparse blend": sr.Auto(members=[{"name": "ease"}, {"name": "rp3beta"}]),
+    "floor": sr.Auto(members=[{"name": "ials"}], popularity=[(1, 1), (3, 0.5), (5, 0)]),
+    "sparse floor": sr.Auto(members=[{"name": "rp3beta"}], popularity=[(1, 1), (3, 0.5), (5, 0)]),
 }
 
 

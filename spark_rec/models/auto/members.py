@@ -87,10 +87,14 @@ class Layout:
     shared: dict[str, Any]
 
 
-def packed(members: Sequence[Trained], factors: Sequence[float], data: Dataset) -> Parameters:
-    """The first member with `factors` keeps that name, and `bias`. Other names start with their member's."""
+def packed(members: Sequence[Trained], factors: Sequence[float], data: Dataset, partial: bool) -> Parameters:
+    """The first member with `factors` keeps that name, and `bias`. Other names start with their member's.
+
+    Members that saw only `partial` data keep their own counts of the items, which tell the ones they know.
+    """
     extras, names = data.extras, [member.model.name.replace("-", "_") for member in members]
     common = {*_COUNTS, *kept_columns(extras.links, extras.users or extras.items)}
+    common_items = common - set(_COUNTS) if partial else common
     dense = next((member for member in members if "factors" in member.blanks[1].columns), None)
     users: Learned = {}
     items: Learned = {}
@@ -102,8 +106,8 @@ def packed(members: Sequence[Trained], factors: Sequence[float], data: Dataset) 
             _VECTORS * (member is dense),
         )
         of_users, of_items = (
-            {own: own if own in bare else prefix + own for own in blank.columns if own not in common}
-            for blank in member.blanks
+            {own: own if own in bare else prefix + own for own in blank.columns if own not in shared}
+            for blank, shared in zip(member.blanks, (common, common_items), strict=True)
         )
         of_tables = {own: prefix + own for own in member.tables}
         users |= _lined_up(member.users, of_users, data.users)
@@ -148,5 +152,8 @@ def unpacked(members: Sequence[Member], trained: Trained) -> list[tuple[Layout, 
 
 
 def _own(table: Table, names: Names, taken: list[str]) -> Table:
+    """Folded-in users lack the columns that only training gives."""
     common = {name: column for name, column in table.columns.items() if name not in taken}
-    return Table(table.ids, common | {own: table[saved] for own, saved in names.items()})
+    return Table(
+        table.ids, common | {own: table[saved] for own, saved in names.items() if saved in table.columns}
+    )

@@ -2,7 +2,8 @@
 
     sum over the members that learn likes of w s / (the spread of s over users' best items)
 
-and predicts the weighted mean of the members that learn ratings.
+mixed with popularity for the users whom that does not serve better. It predicts the weighted mean of the
+members that learn ratings.
 
 Caruana et al., "Ensemble Selection from Libraries of Models", ICML 2004.
 """
@@ -10,11 +11,11 @@ Caruana et al., "Ensemble Selection from Libraries of Models", ICML 2004.
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal, Self, cast
+from itertools import pairwise
+from typing import Annotated, Literal, Self
 
-import numpy as np
 import pyarrow as pa
-from pydantic import Field, PrivateAttr
+from pydantic import Field, PositiveInt, PrivateAttr, field_validator
 
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, added, each
@@ -22,14 +23,17 @@ from spark_rec.engine.splits import mark_users
 from spark_rec.engine.tables import ids_of
 from spark_rec.errors import ConfigError
 from spark_rec.models.auto.families import Target
+from spark_rec.models.auto.long_histories import LongHistories
 from spark_rec.models.auto.members import Layout, Member, packed, train_member, unpacked
+from spark_rec.models.auto.scorer import EnsembleScorer, Popularity
 from spark_rec.models.auto.search import Choice, choose
 from spark_rec.models.auto.weighing import DEPTH, spread_of, spread_sums
 from spark_rec.models.base import Learned, Parameters
 from spark_rec.models.dataset import Dataset
 from spark_rec.models.target import Targeted
 from spark_rec.models.trained import Trained
-from spark_rec.recommend.blend import Blend, Part, weighted_scores
+from spark_rec.recommend.blend import weighted_scores
+from spark_rec.recommend.dense import popularity
 from spark_rec.recommend.scorer import Scorer, Scores
 
 log = logging.getLogger(__name__)
@@ -51,8 +55,21 @@ class Auto(Targeted):
     """Scales the work that the search may spend. With 0, a sound default is taken without one."""
     members: list[Member] | None = Field(None, min_length=1)
     """The models to blend, each a table of `name`, `weight` and `settings`. Default: found by the search."""
+    popularity: list[tuple[PositiveInt, Annotated[float, Field(ge=0, le=1)]]] | None = None
+    """Pairs of a user's number of likes and popularity's weight from there upward: `[[1, 1], [5, 0]]` gives
+    only popular items to users with under five. Default: found by the search, and 0 with `members`."""
+    max_history: int | None = Field(None, ge=1)
+    """A user with more items than this, such as a crawler, is served but not learned from. Default: far
+    above the histories of all but a few users, and no limit with `members`."""
 
     _for_lists: bool = PrivateAttr(True)
+
+    @field_validator("popularity")
+    @classmethod
+    def _rises(cls, steps: list[tuple[int, float]] | None) -> list[tuple[int, float]] | None:
+        if steps and any(earlier[0] >= later[0] for earlier, later in pairwise(steps)):
+            raise ValueError("The numbers of likes must rise from pair to pair")
+        return steps
 
     @property
     def width(self) -> int:
@@ -91,24 +108,40 @@ class Auto(Targeted):
         return self.model_copy(update={"members": members, "target": "ratings" if rates else "likes"})
 
     def train(self, data: Dataset, seed: int) -> Parameters:
-        choices = [] if self.members else self._choices(data.plain or data, seed)
+        data = data.plain or data
+        unlimited = self.members and not self.max_history
+        long = LongHistories(None, 0, data) if unlimited else LongHistories.of(data, self.max_history)
+        choices = [] if self.members else self._choices(long.rest, seed)
         members = self.members or [member for choice in choices for member in choice.members]
-        trained = [train_member(member.model, data, seed) for member in members]
+        floor = dict(self.popularity or (choices[0].floor if choices else {}))
+        if floor and not any(member.model.learns == "likes" for member in members):
+            raise ConfigError(
+                "model.popularity needs a member that learns likes. Add one such as ials, or remove it."
+            )
+        trained = [train_member(member.model, long.rest, seed) for member in members]
         weights = [member.weight for member in members]
-        data = data.seen_by(frozenset().union(*(own.model.uses for own in trained)))
-        learned = packed(trained, _factors(trained, weights, data, seed), data)
+        factors, of_popularity = _factors(trained, weights, any(floor.values()), long.rest, seed)
+        data = _seen_by(trained, data)
+        learned = packed(list(map(long.folded_into, trained)), factors, data, partial=long.count > 0)
         settled = [Member.of(own.model, weight) for own, weight in zip(trained, weights, strict=True)]
-        curves = [{"model": own.model.name, "training": own.training} for own in trained]
+        notes = {
+            "auto": [each.notes for each in choices],
+            "members": [{"model": own.model.name, "training": own.training} for own in trained],
+            "users_over_max_history": long.count,
+        }
+        pinned = {"members": settled, "popularity": list(floor.items()) or None, "max_history": long.limit}
         return replace(
             learned,
-            shared=learned.shared | {"notes": {"auto": [each.notes for each in choices], "members": curves}},
-            model=type(self)(target=self.target, effort=self.effort, members=settled),
+            shared=learned.shared | {"notes": notes, "popularity_factor": of_popularity},
+            model=type(self)(target=self.target, effort=self.effort, **pinned),
             data=data,
         )
 
     def _choices(self, data: Dataset, seed: int) -> list[Choice]:
         """A model that is trained to predict may be saved and asked for lists, so it always has some."""
-        lists = [choose(data, "likes", self.effort * self._for_lists, seed)] if data.shape.likes else []
+        effort = self.effort * self._for_lists
+        floor = None if self.popularity is None else dict(self.popularity)
+        lists = [choose(data, "likes", effort, seed, floor)] if data.shape.likes else []
         return lists + ([choose(data, "ratings", self.effort, seed)] if self.target == "ratings" else [])
 
     def fold_in(self, history: Blocked[Block], trained: Trained) -> Learned:
@@ -128,11 +161,11 @@ class Auto(Targeted):
 
     def scorer(self, trained: Trained) -> Scorer:
         """With no member that learns likes, lists are those of the heaviest one."""
-        ranking = self._members(trained, "likes")
-        if len(ranking) > 1:
-            return Blend([cast(Part, (layout.factor, own.model.scorer(own))) for layout, own in ranking])
-        _, member = max(ranking or self._members(trained), key=lambda pair: pair[0].factor)
-        return member.model.scorer(member)
+        ranking = self._members(trained, "likes") or [
+            max(self._members(trained), key=lambda pair: pair[0].factor)
+        ]
+        scorers = [(layout.factor, member.model.scorer(member)) for layout, member in ranking]
+        return EnsembleScorer(scorers, self._popular_part(trained))
 
     def scores(
         self,
@@ -143,28 +176,47 @@ class Auto(Targeted):
     ) -> Blocked[Scores]:
         members = self._members(trained, self.target)
         scores = [member.predictor().scores(users, items, contexts) for _, member in members]
-        return weighted_scores([layout.factor for layout, _ in members], scores)
+        total = weighted_scores([layout.factor for layout, _ in members], scores)
+        popular = self._popular_part(trained) if self.target == "likes" else None
+        return popular.mixed(total, users, items) if popular else total
+
+    def _popular_part(self, trained: Trained) -> Popularity | None:
+        floor = dict(self.popularity or ())
+        if not any(floor.values()):
+            return None
+        counts = popularity(trained.items, trained.shape.items)
+        return Popularity.of(floor, trained.users, counts, trained.shared["popularity_factor"])
 
     def _members(self, trained: Trained, learns: str | None = None) -> list[tuple[Layout, Trained]]:
         assert self.members
         return [pair for pair in unpacked(self.members, trained) if learns in (None, pair[1].model.learns)]
 
 
-def _factors(members: Sequence[Trained], weights: Sequence[float], data: Dataset, seed: int) -> list[float]:
-    """What each member's scores are multiplied by. A blend's lists are on the scale of its first member."""
+def _seen_by(members: Sequence[Trained], data: Dataset) -> Dataset:
+    return data.seen_by(frozenset().union(*(member.model.uses for member in members)))
+
+
+def _factors(
+    members: Sequence[Trained], weights: Sequence[float], floored: bool, data: Dataset, seed: int
+) -> tuple[list[float], float]:
+    """What each member's scores are multiplied by, and the same for popularity's if the lists are `floored`.
+
+    A blend's lists are on the scale of its first member.
+    """
     kinds = [member.model.learns for member in members]
     totals = {kind: sum(w for w, own in zip(weights, kinds, strict=True) if own == kind) for kind in kinds}
     factors = [weight / totals[kind] for weight, kind in zip(weights, kinds, strict=True)]
     ranking = [place for place, kind in enumerate(kinds) if kind == "likes"]
-    if len(ranking) > 1:
-        share = _SPREAD_USERS / data.shape.users
-        seen = each(lambda block: block.where(mark_users(block, share, seed)).trimmed(), data.history)
-        sums = [_spread_sums(members[place], seen) for place in ranking]
-        spreads = [spread_of(added(parts)) for parts in data.engine.collect(*sums)]
-        for place, spread in zip(ranking, spreads, strict=True):
-            factors[place] *= spreads[0] / spread
-    return factors
-
-
-def _spread_sums(member: Trained, seen: Blocked[Block]) -> Blocked[np.ndarray]:
-    return each(spread_sums, member.model.scorer(member).rank(seen, ids_of(member.items), DEPTH))
+    if len(ranking) < 2 and not floored:
+        return factors, 0.0
+    seen = _seen_by(members, data)
+    share = _SPREAD_USERS / seen.shape.users
+    sample = each(lambda block: block.where(mark_users(block, share, seed)).trimmed(), seen.history)
+    scorers = [(members[place].model.scorer(members[place]), members[place].items) for place in ranking]
+    if floored:
+        scorers.append((popularity(data.items, data.shape.items), data.items))
+    sums = [each(spread_sums, scorer.rank(sample, ids_of(items), DEPTH)) for scorer, items in scorers]
+    spreads = [spread_of(added(parts)) for parts in data.engine.collect(*sums)]
+    for place, spread in zip(ranking, spreads, strict=False):
+        factors[place] *= spreads[0] / spread
+    return factors, spreads[0] / spreads[-1] if floored else 0.0

@@ -5,8 +5,8 @@ It costs the same few queries however many trials there are, and its result does
 
 import logging
 import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from spark_rec.engine.routing import sum_by_id
 from spark_rec.engine.splits import mark_users
 from spark_rec.engine.tables import Table, ids_of
 from spark_rec.models.auto.families import Family, Load, Target, families
+from spark_rec.models.auto.floor import ONLY_POPULAR, Baseline, Floor, choose_floor, described
 from spark_rec.models.auto.members import Member
 from spark_rec.models.auto.trials import HELD_OUT, Bench, Sample, Trial, quietly
 from spark_rec.models.auto.weighing import Listed, Predicted, improves
@@ -25,7 +26,10 @@ from spark_rec.progress import stage
 log = logging.getLogger(__name__)
 
 _SALT = 15_485_863  # so that the slice is not the one that `evaluate` has taken out with the same seed
-_FEWEST_ROWS, _FEWEST_USERS = 3000, 50  # below which a validation slice tells only noise
+_FEWEST_ROWS, _FEWEST_USERS = (
+    3000,
+    50,
+)  # below which a validation slice cannot tell settings or families apart
 _MOST_ROWS, _BYTES_PER_ROW = 3_000_000, 300  # of the sample
 _SAMPLED_FROM = 300_000  # rows: a smaller sample is so much sparser that it favors other models
 _BUDGET, _ROWS_PER_SECOND = (8, 40), 25_000  # the work that the first family may spend
@@ -39,6 +43,7 @@ _MOST_FOLDS = 4
 @dataclass(frozen=True)
 class Choice:
     members: list[Member]
+    floor: Floor
     notes: dict[str, Any]
     """For the manifest and the report."""
 
@@ -49,17 +54,42 @@ class _Outcome:
     """The place of a family, its moves and its weight."""
     trials: list[dict[str, Any]]
     score: float
+    floor: Floor
+    popular: float | None
+    """The score of `popular`, where a floor was chosen."""
 
 
-def choose(data: Dataset, target: Target, effort: float, seed: int) -> Choice:
+@dataclass(frozen=True)
+class _Lane:
+    """What one block has found."""
+
+    trials: dict[int, list[Trial]]
+    """By the family's place."""
+    baseline: Baseline | None
+
+
+def choose(data: Dataset, target: Target, effort: float, seed: int, floor: Floor | None = None) -> Choice:
+    """Choose the members for one target, and for lists also the popularity floor unless `floor` gives it."""
     suited, shape = families(data, target), data.shape
     rows, noun = (shape.likes, "likes") if target == "likes" else (shape.interactions, "ratings")
+    metric = (Listed if target == "likes" else Predicted).metric
+    small, floored = rows < _FEWEST_ROWS or shape.users < _FEWEST_USERS, target == "likes" and floor is None
     outcome, reason = None, "No search was asked for."
-    if effort and (rows < _FEWEST_ROWS or shape.users < _FEWEST_USERS):
-        reason = f"{rows:,} {noun} of {shape.users:,} users are too few to search on."
-    elif effort:
+    if effort and (floored or not small):
+        # In a small table, the first family is validated only to see whether it beats popularity.
+        suited[0] = replace(suited[0], steps=()) if small else suited[0]
+        tried = suited[:1] if small else suited
         with stage(f"Choosing a model of {noun}"), quietly():
-            outcome, reason = _search(data, target, suited, effort, seed + _SALT)
+            outcome, reason = _search(data, target, tried, effort, seed + _SALT, floored)
+        if floored:
+            floor = outcome.floor if outcome else ONLY_POPULAR
+    if effort and small:
+        reason = f"{rows:,} {noun} of {shape.users:,} users are too few to search on."
+        reason += f" On validation rows, its {metric} is {outcome.score:.4f}." if outcome else ""
+    if outcome and outcome.popular is not None:
+        reason += f" Popular items score {outcome.popular:.4f}."
+    floor = floor or {}
+    reason = f"{reason} {described(floor)}".strip()
 
     picks = outcome.picks if outcome else [(0, suited[0].unmoved, 1.0)]
     picks = picks + [
@@ -72,14 +102,22 @@ def choose(data: Dataset, target: Target, effort: float, seed: int) -> Choice:
         model, moved = suited[place].model(data, moves)
         members.append(Member.of(model, weight))
         chosen.append({"model": model.name, "settings": moved, "weight": weight})
-    metric = (Listed if target == "likes" else Predicted).metric
-    trials, score = (outcome.trials, outcome.score) if outcome else ([], None)
+    trials, score = (outcome.trials, outcome.score) if outcome and not small else ([], None)
     for trial in trials:
         log.debug("  %s: %s %.4f", _described(trial), metric, trial["score"])
     blend = " + ".join(f"{each['weight']:g} {_described(each)}" for each in chosen).removeprefix("1 ")
     log.info("For %s, auto takes %s. %s", "lists" if target == "likes" else "predictions", blend, reason)
-    notes = {"purpose": target, "metric": metric, "reason": reason, "trials": trials, "chosen": chosen}
-    return Choice(members, notes | {"score": score})
+    notes: dict[str, Any] = {
+        "purpose": target,
+        "metric": metric,
+        "reason": reason,
+        "trials": trials,
+        "chosen": chosen,
+    }
+    if target == "likes":
+        weights = [list(step) for step in floor.items()]
+        notes |= {"popularity": weights, "popular_score": outcome.popular if outcome else None}
+    return Choice(members, floor, notes | {"score": score})
 
 
 def _described(entry: dict[str, Any]) -> str:
@@ -88,7 +126,7 @@ def _described(entry: dict[str, Any]) -> str:
 
 
 def _search(
-    data: Dataset, target: Target, suited: list[Family], effort: float, seed: int
+    data: Dataset, target: Target, suited: list[Family], effort: float, seed: int, floored: bool
 ) -> tuple[_Outcome | None, str]:
     load, hasty = Load.of(data, target), [family.in_haste() for family in suited]
     share, bench = _bench(data, target, load, hasty[0], effort, seed)
@@ -101,7 +139,7 @@ def _search(
     }
     lanes = _lanes(work, data.engine.blocks)
     samples = exchange(each(lambda part: dict.fromkeys(lanes, part), _sample(data, share, seed)))
-    found = exchange(each(_tune, data.engine.index(), samples, lanes, hasty, bench))
+    found = exchange(each(_tune, data.engine.index(), samples, lanes, hasty, bench, floored))
     outcome = each(_weigh, found, [family.name for family in suited]).collect()[0]
     if outcome is None:
         return None, "The validation slice has nothing to judge by."
@@ -156,17 +194,23 @@ def _sample(data: Dataset, share: float, seed: int) -> Blocked[Sample]:
 
 
 def _tune(
-    block: int, parts: dict[int, Sample], lanes: dict[int, list[int]], hasty: list[Family], bench: Bench
-) -> dict[int, dict[int, list[Trial]]]:
+    block: int,
+    parts: dict[int, Sample],
+    lanes: dict[int, list[int]],
+    hasty: list[Family],
+    bench: Bench,
+    floored: bool,
+) -> dict[int, _Lane]:
     if block not in lanes:
         return {}
-    sample = Sample.joined(list(parts.values()))
     with quietly():
-        return {0: {place: bench.tune(hasty[place], sample) for place in lanes[block]}}
+        folds = bench.cut(Sample.joined(list(parts.values())))
+        trials = {place: bench.tune(hasty[place], folds) for place in lanes[block]}
+        return {0: _Lane(trials, bench.baseline(folds) if floored and trials.get(0) else None)}
 
 
-def _weigh(inbox: dict[int, dict[int, list[Trial]]], names: list[str]) -> _Outcome | None:
-    found = {place: trials for lane in inbox.values() for place, trials in lane.items() if trials}
+def _weigh(inbox: dict[int, _Lane], names: list[str]) -> _Outcome | None:
+    found = {place: trials for lane in inbox.values() for place, trials in lane.trials.items() if trials}
     tried = [(place, trial) for place in sorted(found) for trial in found[place]]
     if not tried or not len(tried[0][1].said.values()):
         return None
@@ -181,4 +225,11 @@ def _weigh(inbox: dict[int, dict[int, list[Trial]]], names: list[str]) -> _Outco
         {"model": names[places[at]], "settings": tried[at][1].settings, "score": kind.score_of(values[at])}
         for at in order
     ]
-    return _Outcome(sorted(picks, key=lambda pick: -pick[2]), trials, kind.score_of(pool.values(weights)))
+    outcome = _Outcome(
+        sorted(picks, key=lambda pick: -pick[2]), trials, kind.score_of(pool.values(weights)), {}, None
+    )
+    if baseline := next((lane.baseline for lane in inbox.values() if lane.baseline), None):
+        floor, floored = choose_floor([(w, cast(Listed, said[at])) for at, w in weights.items()], baseline)
+        popular = kind.score_of(baseline.lists.values())
+        return replace(outcome, score=kind.score_of(floored), floor=floor, popular=popular)
+    return outcome

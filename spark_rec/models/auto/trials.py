@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -15,12 +15,15 @@ from spark_rec.engine.dataflow import Blocked, Engine, each
 from spark_rec.engine.extras import Extras
 from spark_rec.engine.ids import keys_of
 from spark_rec.engine.splits import mark_users
-from spark_rec.engine.tables import Table
+from spark_rec.engine.tables import Table, ids_of
 from spark_rec.engine.threads import ThreadEngine
 from spark_rec.errors import ConfigError, DataError
 from spark_rec.models.auto.families import Family, Load, Target
+from spark_rec.models.auto.floor import Baseline
 from spark_rec.models.auto.members import train_member
 from spark_rec.models.auto.weighing import DEPTH, Listed, Predicted, improves
+from spark_rec.models.base import Model
+from spark_rec.models.baselines.popular import Popular
 from spark_rec.models.dataset import Dataset
 from spark_rec.models.measure import liked_pairs, predictions
 from spark_rec.models.trained import Trained
@@ -63,6 +66,13 @@ class Sample:
         return Sample(*(whole(field.name) for field in fields(Sample)))
 
 
+class Fold(NamedTuple):
+    rest: Dataset
+    held: Blocked[Block]
+    users: Blocked[Table]
+    """With their counts from before the cut."""
+
+
 @dataclass(frozen=True)
 class Trial:
     moves: tuple[int, ...]
@@ -87,24 +97,32 @@ class Bench:
     task_memory: int
     seed: int
 
-    def tune(self, family: Family, sample: Sample) -> list[Trial]:
-        """Move one setting at a time for as long as that pays. The trial that was kept comes first."""
+    def cut(self, sample: Sample) -> list[Fold]:
         data = sample.dataset(ThreadEngine(1, self.task_memory), self.feedback, self.context)
         folds = [data.split(HELD_OUT, self.seed + fold) for fold in range(self.folds)]
-        folds = [(rest, each(self._judged, held)) for rest, held in folds]
+        return [Fold(rest, each(self._judged, held), data.users) for rest, held in folds]
+
+    def baseline(self, folds: list[Fold]) -> Baseline:
+        """Return what `popular` lists for the users whom the trials are judged on."""
+        users = Table.concat(
+            [each(Table.lookup, fold.users, ids_of(fold.held)).collect()[0] for fold in folds]
+        )
+        return Baseline(cast(Listed, self._validate(Popular(), folds)), keys_of(users.ids), users["likes"])
+
+    def tune(self, family: Family, folds: list[Fold]) -> list[Trial]:
+        """Move one setting at a time for as long as that pays. The trial that was kept comes first."""
         tried: dict[tuple[int, ...], Trial | None] = {}
         spent = 0.0
 
         def attempt(moves: tuple[int, ...]) -> Trial | None:
             nonlocal spent
             try:
-                model, moved = family.model(folds[0][0], moves)
-                work = self.folds * family.work(model.with_defaults(folds[0][0]), self.load)
+                model, moved = family.model(folds[0].rest, moves)
+                work = self.folds * family.work(model.with_defaults(folds[0].rest), self.load)
                 if tried and spent + work > family.share * self.budget:
                     return None
                 spent += work
-                said = [self._ask(train_member(model, rest, self.seed), rest, held) for rest, held in folds]
-                tried[moves] = Trial(moves, moved, _stacked(said))
+                tried[moves] = Trial(moves, moved, self._validate(model, folds))
             except (ConfigError, DataError):
                 # A move out of a setting's bounds, or a sample that the family cannot learn from.
                 tried[moves] = None
@@ -120,6 +138,11 @@ class Bench:
                         break
                     best = trial
         return [best, *(trial for trial in tried.values() if trial and trial is not best)]
+
+    def _validate(self, model: Model, folds: list[Fold]) -> Said:
+        return _stacked(
+            [self._ask(train_member(model, rest, self.seed), rest, held) for rest, held, _ in folds]
+        )
 
     def _judged(self, held: Block) -> Block:
         held = held.where(mark_users(held, self.judged, self.seed + 1))
