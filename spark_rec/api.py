@@ -140,11 +140,18 @@ class Recommender:
         return self._lists(Fitted.audiences, settings, ratings, users=users, allow=allow, deny=deny)
 
     def similar_items(
-        self, top_n: int = 10, *, allow: DataFrame | None = None, deny: DataFrame | None = None
+        self,
+        top_n: int = 10,
+        *,
+        allow: DataFrame | None = None,
+        deny: DataFrame | None = None,
+        max_per: dict[str, int] | None = None,
     ) -> DataFrame:
-        """`item, similar, rank, score`. `allow` and `deny` say which items may be listed as similar."""
+        """`item, similar, rank, score`. `allow`, `deny` and `max_per` limit the items listed as similar."""
         answer = partial(Fitted.similar, of=SimilarSettings(of="items"))
-        return self._lists(answer, RecommendSettings(top_n=top_n), None, allow=allow, deny=deny)
+        return self._lists(
+            answer, RecommendSettings(top_n=top_n, max_per=max_per or {}), None, allow=allow, deny=deny
+        )
 
     def similar_users(
         self, top_n: int = 10, *, ratings: DataFrame | None = None, users: DataFrame | None = None

@@ -18,13 +18,13 @@ from spark_rec.models.dataset import Dataset, only_likes
 from spark_rec.models.extras import used, with_ids_of
 from spark_rec.models.trained import Trained, train
 from spark_rec.progress import stage
-from spark_rec.recommend.filters import Filters, check_eligible
+from spark_rec.recommend.filters import Filters
 from spark_rec.recommend.output import Output
 from spark_rec.recommend.predictions import Pairs
 from spark_rec.recommend.ranked import Ranked
 from spark_rec.recommend.scorer import Role
 from spark_rec.recommend.settings import RecommendSettings, SimilarSettings
-from spark_rec.recommend.similar import similar_table
+from spark_rec.recommend.similar import similar_lists, similar_table
 
 _NEARLY_ALL = 0.9  # of a model's users; some will have closed their accounts
 
@@ -102,10 +102,7 @@ class Fitted:
         trained = served.trained
         with stage("Ranking"):
             ids = ids_of(getattr(trained, of.of))
-            eligible = filters.eligible(ids) if role == "item" else ids
-            count, left = each(lambda *both: np.array(list(map(len, both))), ids, eligible).total().tolist()
-            check_eligible(left)
-            ranked = trained.model.scorer(trained).similar(role, eligible, settings.top_n, count)
+            ranked = similar_lists(trained.model.scorer(trained), role, ids, settings.top_n, filters)
             if role == "user":
                 if history and served.history:
                     ranked = each(Ranked.only, ranked, ids_of(served.history))

@@ -68,11 +68,12 @@ class Dense:
     def transposed(self, users: Blocked[Table], count: int) -> "Dense":
         return replace(self, users=self.items, items=self._personal(), catalog_size=count, listable=None)
 
-    def similar(self, role: Role, eligible: Blocked[pa.Array], size: int, count: int) -> Blocked[Ranked]:
+    def similar(
+        self, role: Role, asked: Blocked[pa.Array], eligible: Blocked[pa.Array], size: int, count: int
+    ) -> Blocked[Ranked]:
         """By the cosine of the factors. Biases say how much is liked, not what, and are left out."""
         directions = each(_directions, self._personal() if role == "user" else self.items)
-        itself = each(lambda table: identity(table.ids), directions)
-        return Dense(directions, directions, count, self.width).rank(itself, eligible, size)
+        return Dense(directions, directions, count, self.width).rank(each(identity, asked), eligible, size)
 
     def explain(
         self, likes: Blocked[Block], users: Blocked[pa.Array], items: Blocked[pa.Array], size: int

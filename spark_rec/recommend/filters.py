@@ -79,6 +79,17 @@ class Filters:
     def _tables(self) -> dict[str, Source[pa.Table]]:
         return {name: source for name in _PREFIXES if (source := getattr(self, name))}
 
+    def check_no_pairs(self, engine: Engine) -> None:
+        """Similar items are the same for every user, so they cannot keep to one user's candidates."""
+        paired = [name for name, source in self._tables().items() if _kinds(engine, source).total()[0]]
+        if "allow" in paired:
+            raise DataError(
+                "recommend.allow holds (user, item) pairs, but similar items have no user to apply them to. "
+                "Give this job a table of items alone."
+            )
+        if paired:
+            log.warning("The (user, item) pairs of recommend.deny have no meaning for similar items.")
+
     def candidates(self, engine: Engine) -> Candidates | None:
         """Return each user's own candidates, or None if no row of `allow` names a user."""
         if self.allow is None:

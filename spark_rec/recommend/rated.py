@@ -65,8 +65,10 @@ class Rated:
             return first
         return Reranked(first, popularity(users, count), predict, self.shortlist)
 
-    def similar(self, role: Role, eligible: Blocked[pa.Array], size: int, count: int) -> Blocked[Ranked]:
-        return self.affinity().similar(role, eligible, size, count)
+    def similar(
+        self, role: Role, asked: Blocked[pa.Array], eligible: Blocked[pa.Array], size: int, count: int
+    ) -> Blocked[Ranked]:
+        return self.affinity().similar(role, asked, eligible, size, count)
 
     def explain(
         self, likes: Blocked[Block], users: Blocked[pa.Array], items: Blocked[pa.Array], size: int

@@ -32,8 +32,10 @@ class Scorer(Ranker, Protocol):
     def transposed(self, users: Blocked[Table], count: int) -> Ranker:
         """Ranks the users for each item by the same scores. There are `count` of these `users`."""
 
-    def similar(self, role: Role, eligible: Blocked[pa.Array], size: int, count: int) -> Blocked[Ranked]:
-        """For each of the `count` users or items, the most similar others among the `eligible`."""
+    def similar(
+        self, role: Role, asked: Blocked[pa.Array], eligible: Blocked[pa.Array], size: int, count: int
+    ) -> Blocked[Ranked]:
+        """For each of the `asked` ids, the most similar others among the `eligible`, of `count` in all."""
 
     def explain(
         self, likes: Blocked[Block], users: Blocked[pa.Array], items: Blocked[pa.Array], size: int

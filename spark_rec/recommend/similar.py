@@ -7,10 +7,33 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import types as T
 
+from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.tables import ids_of
+from spark_rec.recommend.filters import Filters, check_eligible
 from spark_rec.recommend.output import Output
-from spark_rec.recommend.ranked import Ranked
-from spark_rec.recommend.scorer import Role
+from spark_rec.recommend.ranked import Lists, Ranked, identity
+from spark_rec.recommend.scorer import Role, Scorer
+
+
+def similar_lists(
+    scorer: Scorer, role: Role, ids: Blocked[pa.Array], size: int, filters: Filters
+) -> Blocked[Ranked]:
+    """Return the most similar others for each of `ids`. Lists of items keep to the filters and the caps."""
+    eligible = ids
+    if role == "item":
+        filters.check_no_pairs(ids.engine)
+        eligible = filters.eligible(ids)
+    count, left = each(lambda *both: np.array(list(map(len, both))), ids, eligible).total().tolist()
+    check_eligible(left)
+    if role == "user" or not filters.caps:
+        return scorer.similar(role, ids, eligible, size, count)
+
+    def rank(rows: Blocked[Block], depth: int) -> Blocked[Lists]:
+        ranked = scorer.similar(role, ids_of(rows), eligible, depth, count)
+        return each(lambda part: Lists(part, part.lengths), ranked)
+
+    return each(lambda lists: lists.ranked, filters.caps.lists(rank, each(identity, ids), eligible, size))
 
 
 def similar_table(ranked: Blocked[Ranked], role: Role, id_type: T.DataType) -> Output:

@@ -15,7 +15,7 @@ from spark_rec.engine.join import Tile, block_join
 from spark_rec.engine.tables import Table
 from spark_rec.kernels.sparse import Csr, recode
 from spark_rec.kernels.sparse_top import product_cells, sparse_top
-from spark_rec.recommend.nearness import by_cosine
+from spark_rec.recommend.nearness import Profiles, by_cosine
 from spark_rec.recommend.ranked import Ranked, entry_ids, identity
 from spark_rec.recommend.scorer import Reasons, Role, Scores
 
@@ -61,15 +61,18 @@ class Sparse:
         terms = (Term(term.through, transpose(term.right), transpose(term.left)) for term in self.terms)
         return Sparse(tuple(terms), each(lambda table: table.ids, users))
 
-    def similar(self, role: Role, eligible: Blocked[pa.Array], size: int, count: int) -> Blocked[Ranked]:
+    def similar(
+        self, role: Role, asked: Blocked[pa.Array], eligible: Blocked[pa.Array], size: int, count: int
+    ) -> Blocked[Ranked]:
         """The model's own neighbors where it has them, and otherwise by the cosine of the likes."""
         for term in self.terms:
             if term.through == role:
-                itself = each(lambda block: identity(block.ids), term.neighbors)
+                itself = each(identity, asked)
                 return Sparse((Term(role, itself, term.neighbors),), eligible).rank(itself, eligible, size)
         sides = self.terms[0].likes, transpose(self.terms[0].likes)
         rows, index = sides if role == "user" else sides[::-1]
-        return by_cosine(rows, index, eligible).nearest(size)
+        comparison = by_cosine(rows, index, eligible)
+        return replace(comparison, asking=each(Profiles.only, comparison.asking, asked)).nearest(size)
 
     def explain(
         self, likes: Blocked[Block], users: Blocked[pa.Array], items: Blocked[pa.Array], size: int

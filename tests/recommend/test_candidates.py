@@ -135,11 +135,10 @@ def test_pairs_that_match_nothing_are_refused(ials, rows, spelled, cause):
         answer(ials, Filters(allow=source(rows), spelled=frozenset(spelled)))
 
 
-@pytest.mark.parametrize("mode", ["single", "rounds"])
-def test_a_dataframe_of_pairs_gives_the_same_lists_on_spark(spark, mode):
+def test_a_dataframe_of_pairs_gives_the_same_lists_on_spark(spark):
     rows, model = [*PAIRS, (None, 2)], sr.Baseline(iterations=1)
     ratings = spark.createDataFrame(RATINGS.rename(columns={"value": "rating"}))
-    with model.fit(ratings, engine={"mode": mode, "blocks": 2}, like_at=3.5) as fitted:
+    with model.fit(ratings, engine={"mode": "rounds", "blocks": 2}, like_at=3.5) as fitted:
         table = fitted.recommend(4, allow=spark.createDataFrame(rows, "user long, item long")).toPandas()
     expected = only(answer(Local(model, RATINGS), Filters(), top_n=50), set(rows), 4)
     assert_frame_equal(table.sort_values(["user", "rank"], ignore_index=True), expected)

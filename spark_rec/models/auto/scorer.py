@@ -92,10 +92,12 @@ class EnsembleScorer:
     def transposed(self, users: Blocked[Table], count: int) -> Ranker:
         return self._whole().transposed(users, count)
 
-    def similar(self, role: Role, eligible: Blocked[pa.Array], size: int, count: int) -> Blocked[Ranked]:
+    def similar(
+        self, role: Role, asked: Blocked[pa.Array], eligible: Blocked[pa.Array], size: int, count: int
+    ) -> Blocked[Ranked]:
         """The heaviest member answers, and a dense one first, since it has an answer for any pair."""
         _, guide = max(self.members, key=lambda member: (isinstance(member[1], Dense), member[0]))
-        return guide.similar(role, eligible, size, count)
+        return guide.similar(role, asked, eligible, size, count)
 
     def explain(
         self, likes: Blocked[Block], users: Blocked[pa.Array], items: Blocked[pa.Array], size: int
