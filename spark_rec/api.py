@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from pyspark.sql import DataFrame, SparkSession
 
+from spark_rec.data.columnar import frame_table
 from spark_rec.data.settings import InputSettings
 from spark_rec.data.sources import read_table
 from spark_rec.data.table import Table
@@ -328,7 +329,7 @@ def _table(frame: DataFrame, name: str) -> Table:
         raise ConfigError(
             f"`{name}` must be a Spark DataFrame, not a {type(frame).__name__}. Try spark.createDataFrame."
         )
-    return Table.of(frame, f"`{name}`")
+    return frame_table(frame, f"`{name}`")
 
 
 @contextmanager

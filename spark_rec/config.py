@@ -99,8 +99,9 @@ def load_job(
     tree: dict[str, Any] = {"hyperparameters": {}, "spark": {}}
     for key, value in keys.items():
         *sections, name = key.split(".")
-        if ".".join(sections) in known and known[".".join(sections)].default == {}:
-            tree.setdefault(sections[0], {}).setdefault(sections[1], {})[name] = value
+        if len(sections) > 1 and (table := ".".join(sections[:2])) in known and known[table].default == {}:
+            # The name of an event type or of a column may hold periods.
+            tree.setdefault(sections[0], {}).setdefault(sections[1], {})[key[len(table) + 1 :]] = value
         elif key in known:
             branch = tree
             for section in sections:

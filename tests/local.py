@@ -119,8 +119,8 @@ def feature_table(role, rows, known=None):
     columns, features = {"id": table[0]}, []
     for at, name in enumerate(names):
         if pd.api.types.is_numeric_dtype(rows[name]):
-            columns[str(at)] = cells = pa.chunked_array([rows[name].to_numpy(float)])
-            features.append(Spread.of(cells).feature(name))
+            columns[str(at)] = numbers = rows[name].to_numpy(float)
+            features.append(Spread.of(numbers).feature(name))
         else:
             columns[str(at)] = pc.split_pattern(table[name], "|")
             features.append(Feature(name))

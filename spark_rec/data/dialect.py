@@ -21,7 +21,12 @@ from spark_rec.errors import DataError
 ONE_COLUMN = "\x1f"
 """The separator of a file with one column: a control character that no line holds."""
 
-PADDING = " \t\r\n\ufeff"
+PADDING = " \t\r\n\0"
+
+ONE_PAIR_PER_ROW = (
+    "It seems to hold a list of items for each user. Rewrite it with one row for each pair of user and item."
+)
+_INTERACTIONS = ("input.path", "evaluate.test")
 
 # Commas come late because they also occur inside fields, as in `1;2;4,5`.
 _SEPARATORS = ("::", "\t", ";", "|", ",", " ")
@@ -30,8 +35,10 @@ _SEPARATORS = ("::", "\t", ";", "|", ",", " ")
 @dataclass(frozen=True)
 class Dialect:
     separator: str
-    titles: list[Row]
-    """The rows above the table."""
+    titles: int
+    """The number of rows above the table."""
+    skipped_lines: int
+    """The number of lines above the first row of data."""
     header: Row | None
     rows: list[Row]
     """The data rows in the head."""
@@ -52,37 +59,56 @@ class Dialect:
         ]
 
 
-def sniff(text: str, settings: InputSettings, key: str = "input.path") -> Dialect:
-    """The dialect of `text`, which is whole lines and not blank. `key` names the table in messages."""
+def sniff(
+    text: str, settings: InputSettings, key: str = "input.path", first: Dialect | None = None
+) -> Dialect:
+    """Return the dialect of `text`, which is whole lines and not blank.
+
+    `key` names the table in messages. `first` is the dialect of the table's first file, if this is another.
+    """
     declared = {
         name.lower() for name in settings.columns.model_dump().values() if name and not name.isdigit()
     }
-    separator = settings.separator
-    if separator is None or separator not in text:
+    separator = settings.separator or (first and first.separator)
+    if not separator or (separator not in text and not (first and separator == ONE_COLUMN)):
         separator = _find_separator(text, declared)
-    rows = _parse(text, separator)
+    lines = _numbered_rows(text, separator, 200 if first else 2000)
+    rows = list(lines.values())
+    if key in _INTERACTIONS:
+        _refuse_lists(text, separator, key)
     start, found = (first_full_row(rows), False) if settings.header is False else find_start(rows, declared)
+    if first and first.header and rows[start:] and sorted(rows[start]) == sorted(first.header):
+        found = True
     has_header = found if settings.header is None else settings.header
-    if has_header is None:
-        raise _unclear_header(rows[start], key)
-    return Dialect(separator, rows[:start], rows[start] if has_header else None, rows[start + has_header :])
+    if has_header is None and not first:
+        raise _unclear_header(key)
+    end = start + bool(has_header)
+    return Dialect(separator, start, [0, *lines][end], rows[start] if has_header else None, rows[end:])
 
 
-def _unclear_header(row: Row, key: str) -> DataError:
+def _unclear_header(key: str) -> DataError:
     remedy = (
         "Set input.header to true or false."
         if key == "input.path"
         else "If it is a header, call the id columns `user` and `item`, or end their names in `_id`. "
         "If it is data, put such a header above it."
     )
-    return DataError(
-        f"Cannot tell whether the row {', '.join(row)[:200]!r} of {key} is a header or data. {remedy}"
-    )
+    return DataError(f"Cannot tell whether the first row of {key} is a header or data. {remedy}")
+
+
+def _refuse_lists(text: str, separator: str, key: str) -> None:
+    """Lines of many different lengths hold a user and then all of that user's items."""
+    for each in _SEPARATORS if separator == ONE_COLUMN else [separator]:
+        widths = Counter(map(len, _parse(text, each, 200)))
+        if len(widths) >= 4 and 2 * max(widths.values()) < widths.total():
+            raise DataError(f"The lines of {key} differ in length. {ONE_PAIR_PER_ROW}")
 
 
 def has_quoted_line_breaks(text: str, separator: str) -> bool | None:
     """None if the quotes break RFC 4180, as a stray one does, and so cannot be trusted to span lines."""
     found = False
+    if '"' not in text:
+        return found
     try:
         for row in csv.reader(*_lines(text, separator), strict=True):
             found = found or any("\n" in cell or "\r" in cell for cell in row)
@@ -99,9 +125,15 @@ def _lines(text: str, separator: str) -> tuple[io.StringIO, type[csv.Dialect]]:
     return io.StringIO(text.replace(separator, mark), newline=""), dialect
 
 
-def _parse(text: str, separator: str, limit: int = 2000) -> list[Row]:
-    rows = ([cell.strip(PADDING) for cell in row] for row in csv.reader(*_lines(text, separator)))
-    return list(islice(filter(any, rows), limit))
+def _numbered_rows(text: str, separator: str, limit: int) -> dict[int, Row]:
+    """The first rows that are not blank, by the number of their last line."""
+    reader = csv.reader(*_lines(text, separator))
+    rows = ((reader.line_num, [cell.strip(PADDING) for cell in row]) for row in reader)
+    return dict(islice((numbered for numbered in rows if any(numbered[1])), limit))
+
+
+def _parse(text: str, separator: str, limit: int) -> list[Row]:
+    return list(_numbered_rows(text, separator, limit).values())
 
 
 def _find_separator(text: str, declared: set[str]) -> str:

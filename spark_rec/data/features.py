@@ -8,20 +8,17 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import Column
-from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from spark_rec.data import values
 from spark_rec.data.names import words
 from spark_rec.data.roles import TEMPORAL
 from spark_rec.data.settings import InputSettings
-from spark_rec.data.table import Table, column
+from spark_rec.data.table import Table
 
 _CODES = {"id", "code", "zip", "zipcode", "postcode", "category", "type", "class", "group", "genre", "brand"}
 _NUMBER = re.compile(r"[+-]?(\d[\d., \u00a0\u202f]*|\.\d+)([eE][+-]?\d+)?")
 _DATE = re.compile(r"(\d{1,4}([-/.])\w{1,3}\2\d{2,4}|(\d\d? \w{3,9}|\w{3,9} \d\d?,) \d{4})([ T]\d|$)")
-_MISSING = {"na", "n/a", "nan", "null", "none", "\\n", "-", "?"}
 _TITLES = ("title", "name", "description")
 _FEW_LEVELS = 24  # whole numbers with no more values than this are categories
 _FARTHEST = 3.0  # deviations from the mean, so that an outlier cannot swamp the other features
@@ -60,32 +57,37 @@ def is_numeric(table: Table, name: str, settings: InputSettings) -> bool:
     kind = table.types[name]
     if not isinstance(kind, T.StringType):
         return isinstance(kind, T.NumericType | TEMPORAL)
-    head = [value for value in table.head.get(name, ()) if value.lower() not in _MISSING]
+    head = [value for value in table.head.get(name, ()) if value.lower() not in values.MISSING]
     return (
-        _holds_dates(table, name)
+        holds_dates(table, name)
         or sum(bool(_NUMBER.fullmatch(value.strip(values.SIGNS + " "))) for value in head)
         >= 0.8 * len(head)
         > 0
     )
 
 
-def numbers(table: Table, name: str, settings: InputSettings) -> Column:
-    return (values.time if _holds_dates(table, name) else values.number)(table, name, settings).cast("double")
-
-
-def _holds_dates(table: Table, name: str) -> bool:
+def holds_dates(table: Table, name: str) -> bool:
     head = table.head.get(name, ())
     is_typed = isinstance(table.types[name], TEMPORAL)
     return is_typed or 2 * sum(bool(_DATE.match(value)) for value in head) > len(head)
 
 
-def categories(table: Table, name: str) -> Column:
-    """The distinct values in each cell: those of an array, or of text such as `Action|Comedy`."""
-    if isinstance(table.types[name], T.ArrayType):
-        listed = column(name).cast("array<string>")
+def category_lists(cells: pa.ChunkedArray) -> pa.Array:
+    """Return the distinct values in each cell: those of an array, or of text such as `Action|Comedy`."""
+    if pa.types.is_list(cells.type):
+        listed = cells.combine_chunks().cast(pa.list_(pa.string()))
     else:
-        listed = F.split(values.category(table, name), r"\s*\|\s*")
-    return F.array_distinct(F.filter(listed, lambda value: value != ""))
+        texts = values.categories(cells)
+        listed = pc.split_pattern_regex(texts.dictionary, r"\s*\|\s*").take(texts.indices)
+    pairs = pa.table({"row": pc.list_parent_indices(listed), "value": listed.flatten()})
+    pairs = (
+        pairs.filter(pc.not_equal(pairs["value"], ""))
+        .group_by(pairs.column_names)
+        .aggregate([])
+        .sort_by("row")
+    )
+    offsets = np.searchsorted(pairs["row"].to_numpy(), np.arange(len(listed) + 1))
+    return pa.ListArray.from_arrays(offsets.astype(np.int32), pairs["value"].combine_chunks())
 
 
 @dataclass(frozen=True)
@@ -98,8 +100,8 @@ class Spread:
     """The smallest distinct values: one more than few."""
 
     @classmethod
-    def of(cls, cells: pa.ChunkedArray) -> "Spread":
-        found = cells.filter(pc.is_finite(cells)).to_numpy()
+    def of(cls, numbers: np.ndarray) -> "Spread":
+        found = numbers[np.isfinite(numbers)]
         logs = _log(found)
         sums = [len(found), found.sum(), found @ found, logs.sum(), logs @ logs, (found < 0).sum()]
         return cls(np.array(sums), frozenset(np.unique(found)[: _FEW_LEVELS + 1].tolist()))

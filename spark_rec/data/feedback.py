@@ -1,6 +1,6 @@
 """What the values of a ratings table mean."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -10,7 +10,10 @@ Kind = Literal["ratings", "counts", "events"]
 
 @dataclass(frozen=True)
 class Feedback:
-    """`scale` and `like_at`, the lowest rating that is a like, are set for ratings only."""
+    """`scale` and `like_at`, the lowest rating that is a like, are set for ratings only.
+
+    A stored study knows its data by this class's `repr`, so fields that only shape the rows stay out.
+    """
 
     kind: Kind
     scale: tuple[float, float] | None = None
@@ -19,6 +22,14 @@ class Feedback:
     """As in `input.half_life`. Blocks then have `weights`."""
     now: float | None = None
     """The epoch seconds that ages are counted from."""
+    unrated: list[float] = field(default_factory=list, repr=False)
+    """As in `input.unrated`."""
+    events: dict[str, float] = field(default_factory=dict, repr=False)
+    """The weight of each event type, if the table has types."""
+    target: list[str] = field(default_factory=list, repr=False)
+    """The event types to predict."""
+    unclear_zero: bool = field(default=False, repr=False)
+    """Whether a rating of 0 may as well mean "not rated". That is no matter to a model of likes."""
 
     @property
     def likes(self) -> str:

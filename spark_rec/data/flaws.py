@@ -1,54 +1,65 @@
 """Whether a scanned table has few enough flawed rows to be used, and what to say of them."""
 
 import logging
+from collections.abc import Iterable
 
-from spark_rec.data.profile import Flaw, Profile
-from spark_rec.data.ratings import Ratings
+from spark_rec.data.profile import Profile, Reason
 from spark_rec.data.settings import InputSettings
+from spark_rec.data.table import Origin
 from spark_rec.errors import DataError
 
 log = logging.getLogger(__name__)
 
-_REMEDIES = {
-    Flaw.BROKEN_LINE: "Check the quoting and input.separator; set input.multiline=true if fields span lines.",
-    Flaw.BAD_VALUE: "Check input.columns.rating and input.decimal, or set input.feedback=events.",
-    Flaw.OFF_SCALE: "Check input.scale.",
+_MALFORMED = {
+    Reason.BROKEN_LINE: "Check the quoting, input.separator and input.multiline.",
+    Reason.BAD_VALUE: "Check input.columns.rating and input.decimal, or set input.feedback=events.",
+    Reason.OFF_SCALE: "Check input.scale.",
 }
-"""The flaws that make a row malformed. An empty id is ordinary: a guest's order has one."""
+# An empty id is ordinary, up to a point: a guest's order has one.
+_LOST = (*_MALFORMED, Reason.NO_USER, Reason.NO_ITEM, Reason.FOREIGN_ID, Reason.NO_TYPE)
+_MOST_LOST = 0.5
 
 
-def check_rows(profile: Profile, key: str, settings: InputSettings) -> None:
+def check_rows(profile: Profile, origin: Origin, settings: InputSettings) -> None:
+    """Rows that `input.where` or `input.until` leaves out do not exist, so no share counts them."""
+    key, skipped = origin.key, profile.skipped
     if not profile.rows_read:
         raise DataError(f"{key} is empty: it has no rows. Check the step that writes it.")
-    malformed = {flaw: rows for flaw, rows in profile.skipped.items() if flaw in _REMEDIES}
-    total = sum(malformed.values())
-    if total > settings.max_malformed * profile.rows_read:
-        causes = "".join(f"\n  {_describe(profile, flaw)}. {_REMEDIES[flaw]}" for flaw in malformed)
+    rows = profile.rows_read - skipped[Reason.WHERE] - skipped[Reason.UNTIL]
+    if (malformed := sum(skipped[reason] for reason in _MALFORMED)) > settings.max_malformed * rows:
         raise DataError(
-            f"{total:,} of the {profile.rows_read:,} rows of {key} are malformed:{causes}\n"
+            f"{malformed:,} of the {rows:,} rows of {key} are malformed:"
+            f"{_causes(profile, origin, _MALFORMED)}\n"
             f"Mend them, or raise input.max_malformed from {settings.max_malformed:g} to skip them."
         )
     if not profile.rows:
-        causes = "".join(f"\n  {_describe(profile, flaw)}" for flaw in profile.skipped)
-        raise DataError(f"{key} has no usable row:{causes}\nCheck input.columns and the step that writes it.")
-
-
-def check_times(profile: Profile, ratings: Ratings, settings: InputSettings) -> None:
-    found = _describe(profile, Flaw.BAD_TIME)
-    if profile.flaws[Flaw.BAD_TIME] > settings.max_malformed * profile.rows_read:
         raise DataError(
-            f"The dates in the column {ratings.columns['timestamp']!r} of {ratings.key} are ambiguous or "
-            f"in an unknown form: {found}. Set input.date_format, such as dd/MM/yyyy or MM/dd/yyyy HH:mm."
+            f"{key} has no usable row:{_causes(profile, origin, Reason)}\n"
+            "Check those settings, input.columns and the step that writes it."
         )
-    log.warning("Kept with no time: %s", found)
+    if (lost := sum(skipped[reason] for reason in _LOST)) > max(_MOST_LOST, settings.max_malformed) * rows:
+        raise DataError(
+            f"{lost:,} of the {rows:,} rows of {key} cannot be used:{_causes(profile, origin, _LOST)}\n"
+            "Check input.columns. If those rows are meant to be left out, say so with input.where, as in "
+            "`user_id is not null`."
+        )
 
 
-def warn_of_skipped(profile: Profile) -> None:
-    for flaw in profile.skipped:
-        log.warning("Skipped %s", _describe(profile, flaw))
+def log_skipped(profile: Profile, origin: Origin) -> None:
+    for reason in filter(profile.skipped.__getitem__, Reason):
+        level = logging.WARNING if reason in _LOST else logging.INFO
+        log.log(level, "Skipped %s", describe(profile, origin, reason))
 
 
-def _describe(profile: Profile, flaw: Flaw) -> str:
-    rows = profile.flaws[flaw]
-    samples = " | ".join(repr(sample.strip()) for sample in profile.samples[flaw])
-    return f"{rows:,} row{'s' * (rows != 1)} ({flaw.value}), such as {samples}"
+def _causes(profile: Profile, origin: Origin, reasons: Iterable[Reason]) -> str:
+    found = filter(profile.skipped.__getitem__, reasons)
+    return "".join(
+        f"\n  {describe(profile, origin, each)}. {_MALFORMED.get(each, '')}".rstrip() for each in found
+    )
+
+
+def describe(profile: Profile, origin: Origin, reason: Reason) -> str:
+    rows = profile.bad_times if reason is Reason.BAD_TIME else profile.skipped[reason]
+    places = profile.places(reason, origin)
+    where = f", {'first ' * (rows > len(places))}at {'; '.join(places)}" if places else ""
+    return f"{rows:,} row{'s' * (rows != 1)} ({reason.value}){where}"

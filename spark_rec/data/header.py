@@ -36,7 +36,9 @@ def find_start(rows: list[Row], declared: set[str]) -> Start:
         if verdict is not False:
             return Start(position, verdict)
     row, *below = rows[first:]
-    is_corner = bool(below) and not row[0] and all(row[1:]) and all(each[0] for each in below)
+    is_corner = (
+        bool(below) and len(row) > 2 and not row[0] and all(row[1:]) and all(each[0] for each in below)
+    )
     unknown_names = not any(map(_NUMBER.fullmatch, row)) and _word_above_numbers(row, below)
     return Start(first, len(row) > 1 and (is_corner or unknown_names))
 
@@ -50,7 +52,7 @@ def first_full_row(rows: list[Row]) -> int:
     """The position of the first row that is no title. A spreadsheet pads a title with empty cells."""
     width = usual_width(rows)
     for position, row in enumerate(rows[:MAX_TITLE_ROWS]):
-        if len(row) == width and sum(map(bool, row)) >= min(width, 2):
+        if len(row) == width and (sum(map(bool, row)) >= min(width, 2) or (row[-1] and width == 2)):
             return position
     return 0
 

@@ -1,78 +1,100 @@
 """Id columns: kept as they are spelled, and matched across types only where nothing is lost."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
 
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import types as T
 
-from spark_rec.data.failures import refuse
 from spark_rec.data.names import role_of, words
 from spark_rec.data.roles import declared_column, listing, named_column
 from spark_rec.data.settings import InputSettings
-from spark_rec.data.table import Table, column
+from spark_rec.data.table import Origin, Table, arrow_type, positions
+from spark_rec.data.values import distinct
 from spark_rec.errors import DataError
 
 
-def _is_fractional(kind: T.DataType) -> bool:
-    return isinstance(kind, T.FloatType | T.DoubleType) or (
-        isinstance(kind, T.DecimalType) and kind.scale > 0
-    )
+@dataclass(frozen=True)
+class IdColumn:
+    """How a task reads the ids of one column."""
+
+    name: str
+    key: str
+    own: T.DataType
+    """The type that the table gives its ids."""
+    target: T.DataType
+    """The type that they must have, as the ids of a model or of the input do."""
+
+    @classmethod
+    def of(cls, table: Table, name: str, target: T.DataType | None = None) -> "IdColumn":
+        kind = table.types[name]
+        if isinstance(kind, T.ArrayType | T.MapType | T.StructType):
+            raise DataError(
+                f"The column {name!r} of {table.key} holds {kind.simpleString()}, not ids. "
+                "Expected one user and one item in each row: explode or flatten it first."
+            )
+        if isinstance(kind, T.StringType | T.NullType):
+            kind = T.StringType()
+        elif isinstance(kind, T.FloatType | T.DoubleType) or (isinstance(kind, T.DecimalType) and kind.scale):
+            kind = T.LongType()
+        return cls(name, table.key, kind, target or kind)
+
+    def read(self, rows: pa.Table) -> tuple[pa.Array, np.ndarray]:
+        """Return the ids, and which cells are blank. An id that has no equal in `target` is null too."""
+        ids, own = rows[self.name].combine_chunks(), arrow_type(self.own)
+        if pa.types.is_floating(ids.type):
+            ids = pc.if_else(pc.is_nan(ids), None, ids)
+        try:
+            ids = ids.cast(own)
+        except pa.ArrowInvalid:
+            raise DataError(
+                f"The column {self.name!r} of {self.key} holds fractions, but ids are whole numbers or text. "
+                "Name another in input.columns, or cast it to text."
+            ) from None
+        if pa.types.is_string(own) and pc.any(empty := pc.equal(ids, "")).as_py():
+            ids = pc.if_else(empty, None, ids)
+        blank = ids.is_null().to_numpy(zero_copy_only=False)
+        return (ids if self.own == self.target else _cast_ids(ids, arrow_type(self.target))), blank
 
 
-def id_type(table: Table, name: str) -> T.DataType:
-    """The type of `id_column`."""
-    kind = table.types[name]
-    if isinstance(kind, T.ArrayType | T.MapType | T.StructType):
-        raise DataError(
-            f"The column {name!r} of {table.key} holds {kind.simpleString()}, not ids. "
-            "Expected one user and one item in each row: explode or flatten it first."
-        )
-    if isinstance(kind, T.StringType | T.NullType):
-        return T.StringType()
-    return T.LongType() if _is_fractional(kind) else kind
-
-
-def id_column(table: Table, name: str) -> Column:
-    """The ids in a column. The scan stops at one that is a fraction or that decoding has damaged."""
-    kind, cell = table.types[name], column(name)
-    if _is_fractional(kind):
-        whole = cell.try_cast("long")
-        fraction = refuse(
-            f"The column {name!r} of {table.key} holds ",
-            cell,
-            ", but ids are whole numbers or text. Name another in input.columns, or cast it to text.",
-        )
-        return F.when(whole == cell, whole).when(~F.isnan(cell) & cell.isNotNull(), fraction)
-    if table.encoding and isinstance(kind, T.StringType):
-        return table.intact(cell, "The id")
-    return cell if kind == id_type(table, name) else cell.cast(id_type(table, name))
-
-
-def cast_ids(ids: Column, source: T.DataType, target: T.DataType) -> Column:
-    """`ids` as `target`, and null where that changes one: "42" is 42, but "007" is not 7."""
-    if source == target:
-        return ids
-    text = ids.cast("string")
-    if isinstance(target, T.IntegralType):
+def _cast_ids(ids: pa.Array, target: pa.DataType) -> pa.Array:
+    """Return `ids` as `target`, and null where that changes one: "42" is 42, but "007" is not 7."""
+    values, codes = distinct(ids)
+    texts = values.cast(pa.string())
+    if pa.types.is_integer(target):
         # pandas writes a column of integers with gaps as 42.0.
-        text = F.regexp_replace(text, r"\.0$", "")
-    converted = text.try_cast(target)
-    return F.when(converted.cast("string") == text, converted)
+        whole = pc.if_else(pc.match_substring_regex(texts, r"^(0|-?[1-9]\d{0,18})(\.0)?$"), texts, None)
+        numbers, limit = whole.cast(pa.decimal128(20, 1)), Decimal(2 ** (target.bit_width - 1))
+        fits = pc.and_(pc.greater_equal(numbers, -limit), pc.less(numbers, limit))
+        return pc.if_else(fits, numbers, None).cast(target).take(codes)
+    if pa.types.is_string(target):
+        return texts.take(codes)
+    return pa.array([_cast_id(text, target) for text in texts], target).take(codes)
 
 
-def id_roles(
-    table: Table, settings: InputSettings, roles: Sequence[str], optional: Sequence[str] = ()
-) -> dict[str, str]:
-    """The column of each role in a table of ids. Only roles in `optional` may be missing."""
-    wanted = [role for role in ("user", "item") if role in (*roles, *optional)]
+def _cast_id(text: pa.Scalar, target: pa.DataType) -> Any:
+    with suppress(pa.ArrowException):
+        if (cast := text.cast(target)).cast(pa.string()) == text:
+            return cast.as_py()
+    return None
+
+
+def id_columns(
+    table: Table, settings: InputSettings, types: Mapping[str, T.DataType], optional: Sequence[str] = ()
+) -> dict[str, IdColumn]:
+    """Find the column of each role in `types`, in a table of ids. Only `optional` roles may be missing."""
+    wanted = [role for role in ("user", "item") if role in types]
     required = [role for role in wanted if role not in optional]
     names = list(table.types)
     found: dict[str, str] = {}
     if not table.header:
         order = wanted if len(names) >= len(wanted) else required
-        if table.separator == " " and len(order) == 1 < len(names):
+        if table.origin.separator == " " and len(order) == 1 < len(names):
             raise DataError(
                 f"Cannot tell whether each line of {table.key} is one id or several fields. "
                 f"Add the header line `{order[0]}`."
@@ -96,63 +118,12 @@ def id_roles(
             f"Cannot tell whether the column {others[0]!r} of {table.key} holds {unnamed[0]} ids. "
             f"Name it `{unnamed[0]}` if it does, or else remove it."
         )
-    return found
+    return {role: IdColumn.of(table, found[role], types[role]) for role in wanted if role in found}
 
 
-def recast_roles(
-    table: Table,
-    settings: InputSettings,
-    roles: Sequence[str],
-    types: Mapping[str, T.DataType],
-    *,
-    optional: Sequence[str] = (),
-) -> dict[str, T.DataType]:
-    """The roles that `select_ids` has to cast, each with the type that it has in the table."""
-    own = {role: id_type(table, name) for role, name in id_roles(table, settings, roles, optional).items()}
-    return {role: kind for role, kind in own.items() if kind != types[role]}
-
-
-def ids_as(table: Table, settings: InputSettings, role: str, kind: T.DataType) -> tuple[str, Column]:
-    """The column of a table that has a row for each user or item, and its ids as `kind`."""
-    name = id_roles(table, settings, [role])[role]
-    return name, cast_ids(id_column(table, name), id_type(table, name), kind)
-
-
-def sound_rows(table: Table, needed: Iterable[str]) -> DataFrame:
-    """The scan stops at a broken line: a deny list that loses one lets an item through."""
-    if not table.encoding:
-        return table.frame
-    line = table.broken_line(needed)
-    broken = refuse(f"This line of {table.key} does not fit its columns: ", line, "\nMend or remove it.")
-    return table.frame.where(F.when(line.isNotNull(), broken).otherwise(True))
-
-
-def select_ids(
-    table: Table,
-    settings: InputSettings,
-    roles: Sequence[str],
-    types: Mapping[str, T.DataType],
-    key: str,
-    *,
-    optional: Sequence[str] = (),
-    keep: bool = False,
-    more: Sequence[Column] = (),
-) -> DataFrame:
-    """A column `user` or `item` of type `types[role]` for each role found; null where no such id can exist.
-
-    With `keep`, they are named `_user` and `_item` and stand between the table's own columns and `more`.
-    """
-    table = replace(table, key=key)
-    found = id_roles(table, settings, roles, optional)
-    frame = sound_rows(table, found.values())
-    ids = [
-        cast_ids(id_column(table, name), id_type(table, name), types[role]).alias(
-            f"_{role}" if keep else role
+def refuse_broken_lines(origin: Origin, rows: pa.Table, ids: Sequence[IdColumn]) -> None:
+    """A side table cannot lose a line: a deny list that did would let an item through."""
+    if found := positions(rows, origin.broken(rows, [each.name for each in ids]), 1):
+        raise DataError(
+            f"A line of {origin.key} does not fit its columns: {origin.place(found[0])}. Mend or remove it."
         )
-        for role, name in found.items()
-    ]
-    if not keep:
-        return frame.select(*ids)
-    roles_by_name = {} if table.header else {name: role for role, name in found.items()}
-    own = (column(name).alias(roles_by_name.get(name, name)) for name in table.types)
-    return frame.select(*own, *ids, *more)

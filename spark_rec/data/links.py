@@ -34,7 +34,7 @@ def link_settings(table: Table, settings: InputSettings) -> InputSettings:
             f"Cannot tell who links to whom in {table.key}: {listing(table)}. Name two `user` and `friend`."
         )
     return InputSettings(
-        columns=ColumnSettings(user=user, item=friend, rating=weight),
+        columns=ColumnSettings(user=user, item=friend, rating=weight or "", timestamp="", event=""),
         feedback="counts" if weight else "events",
         duplicates="max",
         decimal=settings.decimal,

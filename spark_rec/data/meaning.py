@@ -1,56 +1,41 @@
 """Whether the values of a scanned table are ratings, counts or events."""
 
-import logging
+from dataclasses import replace
 
 import numpy as np
 
 from spark_rec.data.feedback import Feedback, Kind, above_middle
-from spark_rec.data.flaws import check_rows, check_times, warn_of_skipped
 from spark_rec.data.names import feedback_hint
-from spark_rec.data.profile import Flaw, Profile
-from spark_rec.data.ratings import Ratings
+from spark_rec.data.profile import Profile
 from spark_rec.data.settings import InputSettings
 from spark_rec.errors import DataError
 
-log = logging.getLogger(__name__)
-
 _MIN_LIKES = 0.05
+_RARE = 0.01  # the share of the rows at either end that may be strays
+_MOST_STEPS = 21  # of a scale with steps
+_USUAL_SCALES = {(1, 5), (0.5, 5), (1, 10), (0, 10)}
 
 
 def settle_feedback(
-    profile: Profile, ratings: Ratings, settings: InputSettings, known: Feedback | None = None
+    profile: Profile, name: str | None, key: str, settings: InputSettings, known: Feedback | None = None
 ) -> Feedback:
-    """The feedback of a scanned table, which is `known` for rows that go with a model.
+    """Return the feedback of a table whose values are in the column `name`, or raise if that is unclear.
 
-    Raises DataError if the table is empty, malformed or unclear.
+    The feedback is `known` for rows that go with a model.
     """
-    check_rows(profile, ratings.key, settings)
-    name = ratings.columns.get("rating")
     if known:
-        feedback = known
-        _check_known_scale(profile, known, ratings.key, settings)
-    elif name is None:
-        feedback = Feedback("events")
-    else:
-        where = f"The values in the column {name!r} of {ratings.key}"
-        kind = settings.declared_feedback or _infer_kind(profile, feedback_hint(name), where)
-        feedback = _rating_scale(profile, settings, where) if kind == "ratings" else Feedback(kind)
-    if profile.flaws[Flaw.BAD_TIME] and (
-        feedback.kind == "ratings" or settings.duplicates == "latest" or settings.time_keys
-    ):
-        check_times(profile, ratings, settings)
-    warn_of_skipped(profile)
-    columns = ", ".join(f"{role}: {name}" for role, name in ratings.columns.items())
-    source = "" if ratings.key == "input.path" else f" of {ratings.key}"
-    log.info("Read %s rows%s as %s (%s)", f"{profile.rows:,}", source, _wording(feedback), columns)
-    return feedback
-
-
-def _wording(feedback: Feedback) -> str:
-    if feedback.scale is None:
-        return feedback.kind
-    low, high = feedback.scale
-    return f"ratings from {low:g} to {high:g}, with likes {feedback.likes}"
+        _check_known_scale(profile, known, key, settings)
+        return known
+    if name is None:
+        return Feedback("events")
+    where = f"The values in the column {name!r} of {key}"
+    if not profile.histogram:
+        raise DataError(
+            f"{where} are all blank or in input.unrated. To ignore them, set input.feedback=events."
+        )
+    kind = settings.declared_feedback or _infer_kind(profile, feedback_hint(name), where)
+    feedback = _rating_scale(profile, settings, where) if kind == "ratings" else Feedback(kind)
+    return replace(feedback, unrated=settings.unrated)
 
 
 def _distribution(profile: Profile) -> tuple[np.ndarray, np.ndarray]:
@@ -69,7 +54,7 @@ def _has_strays(values: np.ndarray, shares: np.ndarray) -> bool:
 
 
 def _infer_kind(profile: Profile, hint: Kind | None, where: str) -> Kind:
-    if profile.low == profile.high:
+    if profile.low == profile.high and (profile.low > 0 or hint != "counts"):
         return "events"
     if hint:
         return hint
@@ -108,22 +93,56 @@ def _is_long_tailed(values: np.ndarray, shares: np.ndarray) -> bool:
 def _rating_scale(profile: Profile, settings: InputSettings, where: str) -> Feedback:
     low, high = settings.scale or (profile.low, profile.high)
     like_at = above_middle(low, high) if settings.like_at is None else settings.like_at
-    if settings.scale is None:
-        values, shares = _distribution(profile)
-        span = f"{where} run from {low:g} to {high:g}"
-        if _has_strays(values, shares):
-            raise _unclear(f"{span}, but a few lie far from the rest.")
-        if like_at > high:
-            raise DataError(f"{span}, so none reaches input.like_at, {like_at:g}. Lower it.")
-        likes = shares[values >= np.float32(like_at)].sum()
-        if settings.like_at is None and low < high and likes < _MIN_LIKES:
-            raise _unclear(f"{span}, which as a scale leaves only {likes:.1%} of the rows as likes.")
-    return Feedback("ratings", (low, high), like_at)
+    feedback = Feedback("ratings", (low, high), like_at)
+    if settings.scale:
+        return feedback
+    values, shares = _distribution(profile)
+    span = f"{where} run from {low:g} to {high:g}"
+
+    def likes(lowest: float, highest: float) -> float:
+        """The share of the rows that would be likes on that scale."""
+        least = above_middle(lowest, highest) if settings.like_at is None else like_at
+        return float(shares[values >= np.float32(least)].sum())
+
+    if np.count_nonzero(values < 0) == 1 and high >= 3:
+        raise unclear_marker(f"{span}, and {low:g} is the only one below zero.", low, high)
+    core = np.flatnonzero((shares.cumsum() > _RARE) & (shares[::-1].cumsum()[::-1] > _RARE))
+    bottom, top = values[core[0]], values[core[-1]]
+    far = 0 < top - bottom < min(bottom - low, high - top) or _has_strays(values, shares)
+    in_steps = len(core) <= _MOST_STEPS and (low, high) not in _USUAL_SCALES
+    if far or (in_steps and bottom < top and abs(likes(bottom, top) - likes(low, high)) > 2 * _RARE):
+        raise _unclear(f"{span}, but a few lie far from the rest.")
+    if like_at > high:
+        raise DataError(f"{span}, so none reaches input.like_at, {like_at:g}. Lower it.")
+    if settings.like_at is None and low < high and likes(low, high) < _MIN_LIKES:
+        raise _unclear(f"{span}, which as a scale leaves only {likes(low, high):.1%} of the rows as likes.")
+    if (
+        low == 0
+        and 4 < len(values) <= _MOST_STEPS
+        and _stands_out(*(profile.histogram[at] for at in values[:2]))
+    ):
+        if likes(values[1], high) != likes(low, high):
+            raise unclear_marker(f"{span}, and {shares[0]:.0%} of them are 0.", 0, high)
+        return replace(feedback, unclear_zero=True)
+    return feedback
+
+
+def _stands_out(rows: int, next_rows: int) -> bool:
+    """Whether the lowest value is so much more common than the next that it can hardly be a rating."""
+    return bool(rows > 1.5 * next_rows + 3 * (rows + next_rows) ** 0.5)
+
+
+def unclear_marker(cause: str, marker: float, high: float) -> DataError:
+    return DataError(
+        f"{cause} If {marker:g} means that the item was seen and not rated, add "
+        f"--set 'input.unrated=[{marker:g}]'. If it is a rating, add "
+        f"--set 'input.scale=[{marker:g}, {high:g}]'."
+    )
 
 
 def _check_known_scale(profile: Profile, known: Feedback, key: str, settings: InputSettings) -> None:
     """A few ratings past the training range are real, and stay. Many mean that the scale has changed."""
-    if known.scale is None:
+    if known.scale is None or not profile.histogram:
         return
     (low, high), (values, shares) = known.scale, _distribution(profile)
     margin = max(high - low, 1) / 4
@@ -137,5 +156,6 @@ def _check_known_scale(profile: Profile, known: Feedback, key: str, settings: In
 def _unclear(cause: str) -> DataError:
     return DataError(
         f"{cause} If they are ratings, set input.scale, such as [1, 5]; values outside it are skipped. "
-        "Otherwise set input.feedback to counts, or to events to ignore them."
+        "List those that mean "
+        '"not rated" in input.unrated. Otherwise set input.feedback to counts, or to events to ignore them.'
     )

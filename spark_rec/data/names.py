@@ -19,6 +19,8 @@ _COUNTS = {"count", "counts", "cnt", "plays", "playcount", "quantity", "qty", "u
 _COUNTS |= {"listens", "purchases", "visits", "frequency", "freq", "playtime"}
 _VALUES = {"weight", "value", "score", "rate", "vote", "strength", "preference", "label", "liked"}
 _TIMES = {"timestamp", "ts", "datetime", "date", "time", "epoch", "at", "tstamp", "created", "updated"}
+_PLAIN_TIMES = {"eventtime", "eventdate", "eventts", "eventdatetime"}
+_EVENTS = r"(event|action|behaviou?r|interaction|activity)(type|name|kind)|event|action|behaviou?r"
 _LINK_ENDS = {
     "from": {"truster", "trustor", "source", "src", "from", "follower"},
     "to": {"friend", "trustee", "trusted", "target", "dst", "to", "followee", "followed", "contact"},
@@ -34,7 +36,7 @@ def words(name: str) -> list[str]:
 
 
 def fit(name: str, role: str) -> int:
-    """How well a name suits `user`, `item`, `rating` or `timestamp`: 0 for not at all, more for better."""
+    """How well a name suits a role under `input.columns`: 0 for not at all, and more for better."""
     parts = words(name)
     joined = "".join(parts)
     if role in _ID_STEMS:
@@ -45,7 +47,14 @@ def fit(name: str, role: str) -> int:
                 return 1 if rank == 2 else 3 - rank + 2 * (match[1] == role)
         return 0
     if role == "timestamp":
-        return 3 if "timestamp" in joined else 2 if joined in _TIMES else int(bool(_TIMES & {*parts}))
+        if "timestamp" in joined:
+            return 3
+        return (
+            2 if joined in _TIMES | _PLAIN_TIMES else int(bool(_TIMES & {*parts}) or parts[1:][-1:] == ["on"])
+        )
+    if role == "event":
+        match = re.fullmatch(_EVENTS, joined)
+        return 0 if match is None else 2 if match[2] else 1
     if (_AGGREGATES | _NEVER_VALUES - {"number", "no"}) & {*parts} or not parts:
         return 0
     for rank, known in ((6, _RATINGS), (4, _COUNTS), (2, _VALUES)):
@@ -57,7 +66,7 @@ def fit(name: str, role: str) -> int:
 
 
 def role_of(name: str) -> str | None:
-    return next((role for role in ("user", "item", "rating", "timestamp") if fit(name, role)), None)
+    return next((role for role in ("user", "item", "rating", "timestamp", "event") if fit(name, role)), None)
 
 
 def is_id_label(name: str) -> bool:
@@ -91,7 +100,8 @@ def feedback_hint(name: str) -> Literal["ratings", "counts"] | None:
 
 def may_be_feedback(name: str) -> bool:
     """False for the numbers that often ride along with events, such as a price or an order id."""
-    return not (_NEVER_VALUES & {*words(name)} or name.lower().endswith("id") or is_placeholder(name))
+    is_id = name.lower().endswith("id") or role_of(name) in _ID_STEMS
+    return not (_NEVER_VALUES & {*words(name)} or is_id or is_placeholder(name))
 
 
 def is_placeholder(name: str) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
+from spark_rec.data.date_patterns import from_pattern
 from spark_rec.errors import ConfigError
 from spark_rec.settings import Settings
 
@@ -38,7 +39,11 @@ class ColumnSettings(Settings):
     rating: str | None = None
     """The column of ratings or counts, where the header does not tell."""
     timestamp: str | None = None
-    """The column that says which of two ratings is the later, where the header does not tell."""
+    """The column of times, where the header does not tell. "" says that there is none."""
+    event: str | None = None
+    """The column of event types, where the header does not tell. "" says that there is none."""
+    basket: str | None = None
+    """The column of orders, invoices or visits. A split never cuts through a user's basket."""
 
 
 class InputSettings(Settings):
@@ -54,19 +59,30 @@ class InputSettings(Settings):
     password: str | None = Field(default=None, repr=False)
     """The password for JDBC inputs, best written as `${NAME}`. Unlike one in the URL, it needs no escapes."""
     columns: ColumnSettings = Field(default_factory=ColumnSettings)
-    """The columns that hold the user, item, rating and timestamp."""
+    """The columns that hold the user, item, rating, timestamp, event type and basket."""
+    where: str | None = Field(default=None, min_length=1)
+    """A Spark SQL condition on the input's own columns, such as `StockCode not in ('POST', 'M')`. Other rows
+    do not exist for the job."""
     feedback: Literal["ratings", "counts", "events"] | None = None
     """What a row says: a rating, a count (plays, quantities) or only that it happened. Default: inferred."""
     scale: tuple[float, float] | None = None
     """The lowest and highest rating, such as [1, 5]. Others are skipped. Default: the observed range."""
     like_at: float | None = None
     """The lowest rating that is a like. Default: anything above the middle of the scale."""
+    unrated: list[float] = []
+    """Values that mean "seen, not rated", such as [-1] or [0]. A blank value always means that."""
+    events: dict[str, float] = {}
+    """A weight for each event type, such as {view = 1, purchase = 5, dislike = -1}. 0 drops the row, and a
+    negative weight only marks the item as seen. Common types have default weights."""
+    target: list[str] = []
+    """The event types to predict. Only these and negative events count as seen. Default: the type with the
+    highest weight."""
     duplicates: Literal["latest", "sum", "mean", "max"] | None = None
     """How repeats of a user and item combine. Default: the latest rating wins; counts and events add up."""
     since: str | None = None
     """Train on rows from this ISO date or time on, or on a span before the latest row, such as `90 days`."""
     until: str | None = None
-    """Train on rows before this ISO date or time."""
+    """Run as of this ISO date or time. Rows from then on do not exist for the job."""
     half_life: str | None = None
     """The age at which a like counts half, such as `30 days`. Default: all count the same."""
     min_user_rows: int = Field(default=1, ge=1)
@@ -90,7 +106,7 @@ class InputSettings(Settings):
     separator: str | None = Field(default=None, min_length=1)
     """What separates the fields of a text file. Default: found among comma, tab, `;`, `|`, `::` and space."""
     header: bool | None = None
-    """Whether the text file at `input.path` names its columns. Default: found from its first lines."""
+    """Whether each text file at `input.path` names its columns. Default: found from its first lines."""
     multiline: bool | None = None
     """Whether quoted fields hold line breaks, so one task reads each file. Default: as in its head."""
     decimal: Literal[".", ","] | None = None
@@ -98,7 +114,8 @@ class InputSettings(Settings):
     date_format: str | None = None
     """A Spark datetime pattern, such as `dd/MM/yyyy HH:mm`. Needed only for dates such as 03/04/2024."""
     max_malformed: float = Field(default=0.05, ge=0, le=1)
-    """The share of malformed rows above which the job stops. Rows with an empty id do not count."""
+    """The share of malformed rows above which the job stops. Rows with an empty id count only
+    toward the limit of half of the rows, which a higher value lifts."""
 
     @field_validator("encoding")
     @classmethod
@@ -109,10 +126,21 @@ class InputSettings(Settings):
             raise ValueError("Name an encoding such as utf-8, latin-1, cp1252 or utf-16") from None
         return name
 
-    @field_validator("context", "features", "categorical", mode="before")
+    @field_validator("context", "features", "categorical", "target", "unrated", mode="before")
     @classmethod
     def _listed(cls, names: Any) -> Any:
-        return [name.strip() for name in names.split(",")] if isinstance(names, str) else names
+        if isinstance(names, str):
+            return [name.strip() for name in names.split(",")]
+        return [names] if isinstance(names, int | float) else names
+
+    @field_validator("date_format")
+    @classmethod
+    def _date_pattern(cls, pattern: str | None) -> str | None:
+        try:
+            from_pattern(pattern or "yyyy")
+        except ValueError:
+            raise ValueError("Write a Spark datetime pattern, such as dd/MM/yyyy HH:mm:ss") from None
+        return pattern
 
     @field_validator("since", "until", mode="before")
     @classmethod
@@ -144,6 +172,10 @@ class InputSettings(Settings):
                 f"input.scale and input.like_at describe ratings, but input.feedback is {self.feedback}. "
                 "Remove them, or set input.feedback=ratings."
             )
+        if self.feedback == "events" and self.unrated:
+            raise ConfigError(
+                "input.unrated describes values, which input.feedback=events ignores. Remove one."
+            )
         if self.scale and self.scale[0] > self.scale[1]:
             raise ConfigError("input.scale takes the lowest rating first, such as [1, 5].")
         if self.scale and self.like_at is not None and self.like_at > self.scale[1]:
@@ -157,7 +189,10 @@ class InputSettings(Settings):
 
     def untrimmed(self) -> Self:
         """For a table whose every row counts in full, such as one of test rows."""
-        whole = dict.fromkeys(("since", "until", "half_life")) | {"min_user_rows": 1, "min_item_rows": 1}
+        whole = dict.fromkeys(("where", "since", "until", "half_life")) | {
+            "min_user_rows": 1,
+            "min_item_rows": 1,
+        }
         return self.model_copy(update=whole)
 
     @property

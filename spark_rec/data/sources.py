@@ -1,26 +1,38 @@
-"""Files, catalog tables and database tables as DataFrames."""
+"""Opening a table: files of any format, a catalog table or a database table."""
 
-from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import SparkSession
 
+from spark_rec.data.columnar import columnar_table, frame_table
+from spark_rec.data.delimited import delimited_table
 from spark_rec.data.failures import reading, root_cause
+from spark_rec.data.files import (
+    File,
+    disagreement,
+    for_each_file,
+    list_files,
+    refuse_table_part,
+    with_partitions,
+)
 from spark_rec.data.jdbc import read_jdbc
+from spark_rec.data.json_lines import is_json, json_table
 from spark_rec.data.settings import InputSettings
 from spark_rec.data.table import Table
-from spark_rec.data.text import HEAD_BYTES, TextFiles
+from spark_rec.data.text import HEAD_BYTES, decoded_head
 from spark_rec.errors import ConfigError, DataError
 from spark_rec.jvm.files import Location
 
-__all__ = ["Table", "read_table", "reading"]
+_FORMATS = {"parquet": "Parquet", "orc": "ORC", "json": "JSON Lines", "csv": "delimited text"}
+_HEADS_KEPT = 1000
 
 
 def read_table(spark: SparkSession, path: str, settings: InputSettings, key: str = "input.path") -> Table:
     """The table at a file, folder, glob or URI, `table:db.name` or a JDBC URL. `key` names it in messages."""
     if path.startswith("jdbc:"):
-        return Table.of(read_jdbc(spark, path, settings, key), key)
+        return frame_table(read_jdbc(spark, path, settings, key), key)
     if settings.query and key == "input.path":
         raise ConfigError("input.query needs a JDBC URL in input.path. Remove it, or read a view.")
     if path.startswith("table:"):
@@ -30,19 +42,15 @@ def read_table(spark: SparkSession, path: str, settings: InputSettings, key: str
     try:
         with reading(key):
             return _files(spark, path, settings, key)
-    except (Py4JJavaError, PySparkException) as error:
-        cause = root_cause(error)
-        remedy = (
-            "Set spark.sql.legacy.parquet.nanosAsLong=true, which reads nanosecond times as numbers."
-            if "TIMESTAMP(NANOS" in cause
-            else "Check the path, its permissions, and that its files are whole and of one kind."
-        )
-        raise DataError(f"Cannot read {key}, {path}: {cause}\n{remedy}") from None
+    except (OSError, Py4JJavaError, PySparkException) as error:
+        raise DataError(
+            f"Cannot read {key}, {path}: {root_cause(error)}\nCheck the path and its permissions."
+        ) from None
 
 
 def _catalog_table(spark: SparkSession, name: str, key: str) -> Table:
     try:
-        return Table.of(spark.table(name), key)
+        return frame_table(spark.table(name), key)
     except AnalysisException as error:
         cause = str(error).strip().partition("\n")[0]
         raise DataError(f"Cannot read {key}, table {name}: {cause}\nCheck its name and catalog.") from None
@@ -50,7 +58,7 @@ def _catalog_table(spark: SparkSession, name: str, key: str) -> Table:
 
 def _delta_table(spark: SparkSession, folder: Location, key: str) -> Table:
     try:
-        return Table.of(spark.read.format("delta").load(str(folder)), key)
+        return frame_table(spark.read.format("delta").load(str(folder)), key)
     except (Py4JJavaError, PySparkException) as error:
         raise DataError(
             f"Cannot read {key}, a Delta table: {root_cause(error)}\nCheck that Spark has Delta Lake's "
@@ -58,61 +66,45 @@ def _delta_table(spark: SparkSession, folder: Location, key: str) -> Table:
         ) from None
 
 
-def _refuse_table_files(entry: Location, key: str) -> None:
-    """The files of a Delta or Iceberg table hold its deleted and replaced rows too."""
-    if entry.name == "_delta_log":
-        remedy = f"Name its folder alone: {entry.parent.shown}."
-    elif entry.name == "metadata" and entry.children("*.metadata.json"):
-        remedy = "Name it as table:catalog.db.name."
-    else:
-        return
-    raise DataError(f"{key} takes in the files of a Delta or Iceberg table, with its deleted rows. {remedy}")
-
-
-def _heads(locations: Sequence[Location], key: str) -> Iterator[tuple[Location, bytes]]:
-    """The files with data that Spark would read, each with its head."""
-    for location in locations:
-        _refuse_table_files(location, key)
-    for location in locations:
-        if location.name.startswith(("_", ".")) and "=" not in location.name:
-            continue
-        if location.is_folder():
-            yield from _heads(location.children(), key)
-        elif location.size() and (head := location.head(HEAD_BYTES)):
-            yield location, head
-
-
 def _files(spark: SparkSession, path: str, settings: InputSettings, key: str) -> Table:
     location = Location(spark, path)
-    if location.exists():
-        if location.children("_delta_log"):
-            return _delta_table(spark, location, key)
-        pattern, found = location.for_reader, location.children() or [location]
-    else:
-        pattern, found = str(location), location.matches()
-    if not found:
-        raise DataError(f"{key} does not exist: {path}. Check the path and the step that writes it.")
-    file, head = next(_heads(found, key), (location, b""))
-    folder = file.parent
-    while "=" in folder.name or folder.name == "data":
-        folder = folder.parent
-    if head.startswith(b"PAR1"):
-        # The path may name only a partition of such a table.
-        for entry in filter(Location.is_folder, (folder / "_delta_log", folder / "metadata")):
-            _refuse_table_files(entry, key)
-    if not head:
-        hidden = any(each.name.startswith(("_", ".")) for each in found)
-        note = " Spark passes over names that start with _ or a period." * hidden
-        raise DataError(f"{key} is empty: {path}.{note} Check the step that writes it.")
-    # Spark reads nested folders either as partitions, such as day=1, or recursively, never both.
-    partitioned = "=" in str(file).removeprefix(str(location)).rpartition("/")[0]
-    reader = spark.read.option("recursiveFileLookup", not partitioned)
-    if head.startswith(b"PAR1\x15") or (head.startswith(b"PAR1") and b"\0" in head):
-        return Table.of(reader.parquet(pattern), key)
-    if head.startswith(b"ORC") and b"\0" in head:
-        return Table.of(reader.orc(pattern), key)
-    if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise DataError(f"{key} is a workbook or a zip archive: {file.shown}. Save it as CSV, or unpack it.")
-    if head.startswith(b"\x1f\x8b"):
-        raise DataError(f"{key} is compressed with gzip: {file.shown}. Give it a name that ends in .gz.")
-    return TextFiles(reader, pattern, head, file.size(), settings, key).read()
+    if location.children("_delta_log"):
+        return _delta_table(spark, location, key)
+
+    @lru_cache(_HEADS_KEPT)
+    def head_of(file: File) -> str:
+        return decoded_head(file.location.head(HEAD_BYTES), settings.encoding, f"{file.name} of {key}")
+
+    def format_of(file: File) -> str | None:
+        """None for a file that holds no row."""
+        if binary := _binary_format(file, key):
+            return binary
+        return None if not (text := head_of(file)).strip(' \t\r\n,;"') else "json" if is_json(text) else "csv"
+
+    listed = list_files(location, path, key)
+    formats = dict(zip(listed, for_each_file(format_of, listed), strict=True))
+    if not (files := [file for file in listed if formats[file]]):
+        raise DataError(f"{key} is empty: {path}. Check the step that writes it.")
+    kind = str(formats[files[0]])
+    if other := next((file for file in files if formats[file] != kind), None):
+        how = f"{files[0].name} is {_FORMATS[kind]}, and {other.name} is {_FORMATS[str(formats[other])]}"
+        raise disagreement(key, how)
+    if kind in ("parquet", "orc"):
+        refuse_table_part(files[0], key)
+        return with_partitions(columnar_table(spark, files, kind, key), files)
+    open_text = json_table if kind == "json" else delimited_table
+    return with_partitions(open_text(spark, files, head_of, settings, key), files)
+
+
+def _binary_format(file: File, key: str) -> str | None:
+    start = file.location.head(4096)
+    if start.startswith(b"PAR1\x15") or (start.startswith(b"PAR1") and b"\0" in start):
+        return "parquet"
+    if start.startswith(b"ORC") and b"\0" in start:
+        return "orc"
+    shown = file.location.shown
+    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise DataError(f"{key} is a workbook or a zip archive: {shown}. Save it as CSV, or unpack it.")
+    if start.startswith(b"\x1f\x8b"):
+        raise DataError(f"{key} is compressed with gzip: {shown}. Give it a name that ends in .gz.")
+    return None

@@ -1,223 +1,244 @@
-"""Delimited text and JSON Lines. The head of one file gives the schema, so no Spark job runs."""
+"""Text files as blocks of whole lines in UTF-8, which a parser turns into raw columns.
+
+Tasks read files on a mounted file system themselves. From any other storage, Spark hands them the lines.
+"""
 
 import codecs
-import json
-import logging
-import operator
+import gzip
 import re
-from collections import defaultdict
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import reduce
-from typing import Any
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
+from typing import NamedTuple, Protocol
 
-from pyspark.sql import Column, DataFrame, DataFrameReader
-from pyspark.sql import functions as F
-from pyspark.sql.types import (
-    ArrayType,
-    BooleanType,
-    DataType,
-    DoubleType,
-    LongType,
-    StringType,
-    StructField,
-    StructType,
-)
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import SparkSession
+from pyspark.sql.types import BooleanType, DataType
 
-from spark_rec.data.clean_text import CleanText
-from spark_rec.data.dialect import PADDING, Dialect, has_quoted_line_breaks, sniff
-from spark_rec.data.failures import LONGEST_FIELD, refuse, wrong_encoding
-from spark_rec.data.names import fit
-from spark_rec.data.settings import InputSettings
-from spark_rec.data.table import CORRUPT, Table, column
+from spark_rec.data.failures import unreadable
+from spark_rec.data.files import File, file_numbers
+from spark_rec.data.table import BROKEN, POSITION, Scan, direct_scan, with_position
 from spark_rec.errors import DataError
-from spark_rec.jvm.scans import mounted_files
-
-log = logging.getLogger(__name__)
+from spark_rec.jvm.files import COMPRESSED
 
 HEAD_BYTES = 128 * 1024
-"""Also the longest field that the csv module reads."""
+"""How much of each file settles its layout. It is also the longest field that the csv module reads."""
+BLOCK_BYTES = 8 << 20
+"""How much is parsed at a time. It is also the longest row."""
 
-_JSON_OBJECT = re.compile(r'^\s*\[?\s*\{\s*"[^"]+"\s*:', re.MULTILINE)
-_COMPARED = 12
-_MAX_COLUMNS = 1000
-_SMALL_FILE = 16 * 1024 * 1024
-# Java knows an encoding by Python's name for it, except for these.
-_JAVA_NAMES = {
-    "utf-8-sig": "utf-8",
-    "utf-16-le": "utf-16le",
-    "utf-16-be": "utf-16be",
-    "utf-32-le": "utf-32le",
-    "utf-32-be": "utf-32be",
-    "mac-roman": "MacRoman",
-    "cp932": "ms932",
-    "cp949": "ms949",
-    "cp950": "ms950",
-    "cp874": "ms874",
-    "iso2022_jp": "iso2022jp",
-}
+_UNSPLIT = dict.fromkeys(
+    ("spark.sql.files.maxPartitionBytes", "spark.sql.files.openCostInBytes"), str(1 << 42)
+)
+_CONTROLS = re.compile(rb"[\x00-\x08\x0e-\x1a]")
+_WIDE = re.compile(rb"\xff\xfe|\xfe\xff|\0\0\xfe\xff|\0{0,3}(?:[\t-~]\0{1,3}){4}")
+
+
+class Parsed(NamedTuple):
+    rows: pa.Table
+    """The wanted columns, then `BROKEN`."""
+    lines: np.ndarray
+    """The line of each row within the block, from 0."""
+    length: int
+    """The number of lines in the block, blank ones included."""
+
+
+class Layout(Protocol):
+    """How one file is laid out."""
+
+    @property
+    def skipped_lines(self) -> int:
+        """The lines above the first row."""
+
+    @property
+    def spans_lines(self) -> bool:
+        """Whether rows are known to hold line breaks, or end in a bare CR, so that one task must read it."""
+
+    def parse(self, block: bytes, schema: pa.Schema) -> Parsed:
+        """Parse whole rows, the last with no line end, into the columns of `schema`."""
+
+
+def decoded_head(head: bytes, encoding: str, where: str) -> str:
+    """Return the whole lines among a file's first bytes. `where` names the file in messages."""
+    whole = len(head) < HEAD_BYTES
+    if not _is_wide(encoding):
+        if _WIDE.match(head):
+            raise _wrong_encoding(where, encoding)
+        if len(_CONTROLS.findall(head[:4096])) > max(0.02 * len(head[:4096]), 2):
+            raise DataError(
+                f"{where} is not a text file, nor Parquet or ORC. Export it as CSV or Parquet, with one row "
+                "for each user and item."
+            )
+    try:
+        text = codecs.getincrementaldecoder(encoding)().decode(head, final=whole).replace("\ufeff", "")
+    except UnicodeError as error:
+        line = head.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise _wrong_encoding(f"Line {line} of {where}", encoding) from None
+    end = len(text) if whole else max(text.rfind("\n"), text.rfind("\r")) + 1
+    if not end and not whole:
+        raise DataError(
+            f"The first line of {where} is longer than {HEAD_BYTES // 1024} KB. "
+            "Expected a line per user and item, as CSV or JSON Lines."
+        )
+    return text[:end]
+
+
+def _wrong_encoding(where: str, encoding: str) -> DataError:
+    return DataError(
+        f"{where} is not {encoding} text. Set input.encoding to the file's encoding, such as cp1252 or "
+        "latin-1 for a Western European export, or utf-16 for Excel's Unicode text."
+    )
+
+
+def _is_wide(encoding: str) -> bool:
+    """Whether a line break is more than one byte, so that a file cannot be cut at one."""
+    return "\n".encode(encoding).removeprefix(codecs.BOM_UTF8) != b"\n"
+
+
+class _Piece(NamedTuple):
+    """The lines that start within these bytes."""
+
+    file: int
+    start: int
+    end: float
 
 
 @dataclass(frozen=True)
-class TextFiles:
-    """Text files at `path`, with the head and size of the first."""
+class _Parser:
+    names: Sequence[str]
+    layouts: Sequence[Layout]
+    encoding: str
+    schema: pa.Schema
 
-    reader: DataFrameReader
-    path: str
-    head: bytes
-    size: int
-    settings: InputSettings
-    key: str
+    def tables(self, file: int, start: int, data: Iterable[bytes]) -> Iterator[pa.Table]:
+        """Parse the bytes of one file from the start of a line."""
+        layout, name = self.layouts[file], self.names[file]
+        line = 1 if start else layout.skipped_lines + 1
+        for number, block in enumerate(self._blocks(data, layout.spans_lines, name)):
+            if not (start or number) and layout.skipped_lines:
+                block = b"".join(
+                    re.split(rb"\r\n|\r|\n", block, maxsplit=layout.skipped_lines)[layout.skipped_lines :]
+                )
+            if not (block := block.removesuffix(b"\n").removesuffix(b"\r")):
+                continue
+            rows, lines, length = layout.parse(block, self.schema)
+            if "\ufffd".encode() in block and any(map(_is_garbled, rows.columns)):
+                # Bytes that were replaced could merge two ids. In other columns they do no harm.
+                raise _wrong_encoding(name, self.encoding)
+            yield with_position(rows, file, start, lines + line)
+            line += length
 
-    def read(self) -> Table:
-        text = self._decoded_head()
-        if not text.strip(' \t\r\n,;"'):
-            raise DataError(f"{self.key} is empty: {self.path}. Check the step that writes it.")
-        is_json = _JSON_OBJECT.search("\n".join(text.lstrip().splitlines()[:3]))
-        return self._json_lines(text) if is_json else self._delimited(text)
+    def _blocks(self, data: Iterable[bytes], spans_lines: bool, name: str) -> Iterator[bytes]:
+        decoder, rest = codecs.getincrementaldecoder(self.encoding)("replace"), b""
+        for some in data:
+            if len(rest) > BLOCK_BYTES:
+                end = _last_row_end(rest, spans_lines)
+                if not end:
+                    raise DataError(
+                        f"A row of {name} is longer than {BLOCK_BYTES >> 20} MB. Export it in rows."
+                    )
+                yield rest[:end]
+                rest = rest[end:]
+            rest += decoder.decode(some).replace("\ufeff", "").encode(errors="replace")
+        yield rest
 
-    @property
-    def _charset(self) -> str:
-        name = codecs.lookup(self.settings.encoding).name
-        return _JAVA_NAMES.get(name, name)
 
-    @property
-    def _wide_charset(self) -> bool:
-        """Whether a line break is not the one byte at which Hadoop cuts a file into lines."""
-        return "\n".encode(self.settings.encoding).removeprefix(codecs.BOM_UTF8) != b"\n"
+def _last_row_end(text: bytes, spans_lines: bool) -> int:
+    """A line end after an odd number of quotes lies inside a field, unless every line end does."""
+    mark = b"\n" if b"\n" in text else b"\r"
+    last = end = text.rfind(mark) + 1
+    quotes = text.count(b'"', 0, end) if spans_lines else 0
+    while quotes % 2:
+        earlier = text.rfind(mark, 0, end - 1) + 1
+        quotes, end = quotes - text.count(b'"', earlier, end), earlier
+    return end or last
 
-    def _decoded_head(self) -> str:
-        """The whole lines of the head."""
-        encoding, whole = self.settings.encoding, len(self.head) < HEAD_BYTES
-        try:
-            text = codecs.getincrementaldecoder(encoding)().decode(self.head, final=whole)
-        except UnicodeError as error:
-            line = self.head.count(b"\n", 0, getattr(error, "start", 0)) + 1
-            raise DataError(wrong_encoding(f"Line {line} of {self.key}", encoding)) from None
-        if "\0" in text:
-            raise DataError(wrong_encoding(self.key, encoding))
-        text = text.removeprefix("\ufeff")
-        if whole:
-            return text
-        end = max(text.rfind("\n"), text.rfind("\r"))
-        if end < 0:
-            raise DataError(
-                f"The first line of {self.key} is longer than {HEAD_BYTES // 1024} KB. "
-                "Expected a line per user and item, as CSV or JSON Lines."
-            )
-        return text[: end + 1]
 
-    def _load(self, source: str, types: dict[str, DataType], **options: Any) -> DataFrame:
-        fields = [StructField(name, kind) for name, kind in {**types, CORRUPT: StringType()}.items()]
-        if self._charset != "utf-8":
-            options["encoding"] = self._charset
-        reader = self.reader.options(mode="PERMISSIVE", columnNameOfCorruptRecord=CORRUPT, **options)
-        return reader.load(self.path, source, StructType(fields))
+def _is_garbled(cells: pa.ChunkedArray) -> bool:
+    cells = pc.list_flatten(cells) if pa.types.is_list(cells.type) else cells
+    return pa.types.is_string(cells.type) and bool(pc.any(pc.match_substring(cells, "\ufffd")).as_py())
 
-    def _delimited(self, text: str) -> Table:
-        dialect = sniff(text, self.settings, self.key)
-        names = dialect.names
-        if len(names) > _MAX_COLUMNS:
-            raise DataError(
-                f"{self.key} has {len(names):,} columns. Expected a row per user and item, not a column per "
-                "item: unpivot a wide matrix first."
-            )
-        multiline = self.settings.multiline
-        if multiline is None:
-            # A small file loses nothing by being read in one task, in case a line break comes later.
-            breaks = has_quoted_line_breaks(text, dialect.separator)
-            multiline = breaks or (breaks is not None and '"' in text and self.size < _SMALL_FILE)
-        # Spark takes a multiline file's first line end for all. Trimming removes the CR of a CRLF instead.
-        whole_file = {"multiLine": True, "lineSep": "\n" if "\n" in text or "\r" not in text else "\r"}
-        for title in dialect.titles:
-            log.info("Passing over a title row of %s: %s", self.key, " ".join(title).strip())
-        frame = self._load(
-            "csv",
-            dict.fromkeys(names, StringType()),
-            sep=dialect.separator.replace("\\", "\\\\"),
-            escape='"',
-            ignoreLeadingWhiteSpace=True,
-            ignoreTrailingWhiteSpace=True,
-            # A parser that skips columns does not notice a line with too many.
-            columnPruning=False,
-            maxCharsPerColumn=LONGEST_FIELD,
-            **(whole_file if multiline or self._wide_charset else {}),
+
+def text_scan(
+    spark: SparkSession,
+    files: Sequence[File],
+    layouts: Sequence[Layout],
+    encoding: str,
+    types: Mapping[str, DataType],
+) -> Scan:
+    """Scan the columns in `types`, reading each file by its own layout."""
+    plain = Scan(spark.range(0), types)
+    parser = _Parser([file.location.shown for file in files], layouts, encoding, plain.schema)
+    types = {**types, BROKEN: BooleanType(), **POSITION}
+    unsplit = [layout.spans_lines or _is_wide(encoding) for layout in layouts]
+    if not all(map(_opens_directly, files)):
+        # With LF as the only line end, the lines add up to the file's own bytes.
+        rows = spark.read.text([f.location.for_reader for f in files], lineSep="\n", recursiveFileLookup=True)
+        frame = rows.selectExpr("cast(value as binary)", "_metadata.file_path", "_metadata.file_block_start")
+        lines = partial(_read_lines, parser, file_numbers(files))
+        return replace(
+            plain, frame=frame, types=types, batches=lines, settings=_UNSPLIT if any(unsplit) else {}
         )
-        head = {
-            name: [row[at] for row in dialect.rows if any(row[at : at + 1])] for at, name in enumerate(names)
-        }
-        clean = None if multiline else self._clean(frame, dialect)
-        frame, has_header = frame.where(self._is_data(dialect, names)), dialect.header is not None
-        return Table(frame, self.key, has_header, self.settings.encoding, dialect.separator, head, clean)
+    sizes = {}
+    for number, file in enumerate(files):
+        if unsplit[number] or file.name.endswith(".gz"):
+            sizes[_Piece(number, 0, np.inf)] = file.size
+        else:
+            for start in range(0, file.size, BLOCK_BYTES):
+                sizes[_Piece(number, start, start + BLOCK_BYTES)] = min(BLOCK_BYTES, file.size - start)
+    paths = [(file.location.local_path, file.size) for file in files]
+    return direct_scan(spark, types, sizes, partial(_read_pieces, parser, paths))
 
-    def _clean(self, frame: DataFrame, dialect: Dialect) -> CleanText | None:
-        if self._charset != "utf-8" or dialect.titles or dialect.separator not in (",", ";", "\t", "|"):
-            return None
-        if not (files := mounted_files(frame)) or frame.columns != [*dialect.names, CORRUPT]:
-            return None
-        cores = frame.sparkSession.sparkContext.defaultParallelism
-        return CleanText(files, dialect.separator, dialect.header, dialect.names, cores)
 
-    def _is_data(self, dialect: Dialect, names: list[str]) -> Column:
-        """False for blank rows, titles and headers, in every file and wherever files were concatenated."""
-        # Each call is a round trip to the JVM, and the first columns tell such rows apart.
-        cells = [F.btrim(column(name), F.lit(PADDING)) for name in names[:_COMPARED]]
+def _opens_directly(file: File) -> bool:
+    """Only Spark has Hadoop's codecs, and can check a file against Hadoop's checksums of it."""
+    if not file.location.is_local or file.name.removesuffix(".gz").endswith(COMPRESSED):
+        return False
+    return not file.location.local_path.with_name(f".{file.location.name}.crc").exists()
 
-        def equals(row: list[str]) -> Column:
-            texts = row + [""] * len(cells)
-            same = (F.ifnull(cell, F.lit("")) == text for cell, text in zip(cells, texts, strict=False))
-            return reduce(operator.and_, same)
 
-        is_data = F.coalesce(*map(column, names)).isNotNull()
-        for title in dialect.titles:
-            is_data &= ~equals(title)
-        if not dialect.header:
-            return is_data
-        known = [text for text in dialect.header if text]
-        named = [at for at, text in enumerate(dialect.header[:_COMPARED]) if text] or [0]
-        is_header = cells[named[0]].isin(known)
-        if len(named) > 1:
-            # Every row takes this test, and trimming only spaces is far faster.
-            is_header = F.trim(column(names[named[1]])).isin(known) & is_header
-        reordered = refuse(
-            f"The files of {self.key} order their columns differently: one starts with {', '.join(known)}, "
-            "another with ",
-            F.concat_ws(", ", *cells),
-            ". Export them alike.",
-        )
-        return is_data & F.when(
-            is_header, F.when(equals(dialect.header), False).otherwise(reordered)
-        ).otherwise(True)
+def _read_pieces(
+    parser: _Parser, paths: Sequence[tuple[Path, int]], pieces: list[_Piece]
+) -> Iterator[pa.Table]:
+    for piece in pieces:
+        yield from parser.tables(piece.file, piece.start, _bytes_of(piece, *paths[piece.file]))
 
-    def _json_lines(self, text: str) -> Table:
-        values: dict[str, list[Any]] = defaultdict(list)
-        for line in re.split("[\r\n]", text):
-            # The scan counts the lines that are no JSON objects.
-            with suppress(ValueError, AttributeError):
-                for name, value in json.loads(line).items():
-                    values[name] += [] if value is None else [value]
-        if not values or text.lstrip().startswith("[") or self._wide_charset:
-            raise DataError(
-                f"{self.key} is JSON, but not JSON Lines. Write one object on each line, in UTF-8: "
-                "`jq -c '.[]'` does that for an array."
-            )
-        types = {name: self._json_type(name, found) for name, found in values.items()}
-        head = {name: [str(value) for value in found if value != ""] for name, found in values.items()}
-        return Table(self._load("json", types), self.key, encoding=self.settings.encoding, head=head)
 
-    def _json_type(self, name: str, values: list[Any]) -> DataType:
-        """The type of a field. Spark reads any value as a string, so that is the type in case of doubt."""
-        kinds = set(map(type, values))
-        if kinds == {bool}:
-            return BooleanType()
-        if kinds == {list} and not any(isinstance(each, dict | list) for found in values for each in found):
-            fractions = any(isinstance(each, float) for found in values for each in found)
-            return ArrayType(DoubleType() if fractions else StringType())
-        if not kinds or kinds - {int, float} or any(abs(value) >= 2**63 for value in values):
-            return StringType()
-        # Ratings and times that are whole in the head may have fractions later.
-        columns = self.settings.columns
-        measured = (
-            name in (columns.rating, columns.timestamp) or fit(name, "rating") or fit(name, "timestamp")
-        )
-        return DoubleType() if float in kinds or measured else LongType()
+def _bytes_of(piece: _Piece, path: Path, size: int) -> Iterator[bytes]:
+    try:
+        if path.stat().st_size < size:
+            raise OSError("it has changed since the job started")
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
+            if piece.start:
+                # The line that is under way belongs to the piece before.
+                stream.seek(piece.start - 1)
+                stream.readline()
+            while (left := piece.end - stream.tell()) > 0 and (
+                data := stream.read(int(min(left, BLOCK_BYTES)))
+            ):
+                ends_inside = len(data) == left and not data.endswith(b"\n")
+                yield data + stream.readline() if ends_inside else data
+    except (OSError, EOFError, zlib.error) as error:
+        raise unreadable(str(path), error) from None
+
+
+def _read_lines(
+    parser: _Parser, number_of: Callable[[str], int], batches: Iterator[pa.RecordBatch]
+) -> Iterator[pa.Table]:
+    for (path, start), runs in groupby((run for batch in batches for run in _runs(batch)), itemgetter(0)):
+        yield from parser.tables(number_of(path), start, map(itemgetter(1), runs))
+
+
+def _runs(batch: pa.RecordBatch) -> Iterator[tuple[tuple[str, int], bytes]]:
+    """The lines of each split of a file, joined again."""
+    lines, paths, starts = batch.columns
+    changes = pc.or_(pc.not_equal(paths[1:], paths[:-1]), pc.not_equal(starts[1:], starts[:-1]))
+    bounds = [0, *(np.flatnonzero(changes) + 1), len(batch)] if len(batch) else [0]
+    joined = pc.binary_join(pa.ListArray.from_arrays(pa.array(bounds, pa.int32()), lines), b"\n")
+    for first, data in zip(bounds, joined.to_pylist(), strict=False):
+        yield (paths[first].as_py(), starts[first].as_py()), data + b"\n"

@@ -1,155 +1,123 @@
-"""Numbers, times and categories as Spark expressions, in any spelling. What cannot be read is null."""
+"""Numbers and categories from a raw column of any type, in any spelling."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import Literal
 
-from pyspark.sql import Column
-from pyspark.sql import functions as F
-from pyspark.sql import types as T
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from spark_rec.data.failures import refuse
-from spark_rec.data.roles import TEMPORAL, declared_column
-from spark_rec.data.settings import InputSettings
-from spark_rec.data.table import Table, column
 from spark_rec.errors import DataError
 
 CONTEXT_MARK = "\x1f"
 """Stands between the values of a context's columns."""
-
-MILLISECONDS_FROM = 1e11
-"""Exports that were joined may mix seconds and milliseconds; as seconds, this is the year 5138."""
-
-_THOUSANDS = r"^[+-]?[1-9]\d{{0,2}}([{}]\d{{3}})+$"
-_WHOLE = r"^(-?\d+)\.0+$"
-_SPACES = " \u00a0\u202f"
-_SPACED = re.compile(rf"\d{{1,3}}([{_SPACES}]\d{{3}})+([.,]\d*)?")
+MISSING = ("", "na", "n/a", "nan", "null", "none", "\\n", "-", "?")
+"""How writers of text spell a missing number, in lower case."""
 SIGNS = "$€£¥%"
-_PRICED = re.compile(rf"-?[{SIGNS}] ?[\d.,-]+|-?[\d.,]+ ?[{SIGNS}]")
-_EPOCH = r"^[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?$"
-_NUMERIC_DATE = re.compile(r"(\d{1,2})([-/.])(\d{1,2})\2(\d{4}|\d{2})\b")
-_CLOCKS = ("[ H:mm[:ss]]", " h:mm[:ss] a")
-_PLAIN_DATES = (
-    "yyyy/M/d",
-    "d MMM yyyy",
-    "d MMMM yyyy",
-    "MMM d, yyyy",
-    "MMMM d, yyyy",
-    "d-MMM-yyyy",
-    "d-MMM-yy",
-)
+
+Marks = dict[str, str]
+"""An example of each way that a column's text uses commas and periods. See `check_marks`."""
+
+_PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_GROUPS = r"[+-]?[1-9]\d{{0,2}}([{}]\d{{3}})"
+_WHOLE = r"^(-?\d+)\.0+$"
 
 
-def number(table: Table, name: str, settings: InputSettings) -> Column:
-    """The column as float32."""
-    kind, cell = table.types[name], column(name)
-    if isinstance(kind, T.NumericType | T.BooleanType | T.NullType):
-        return cell.cast("float")
-    if not isinstance(kind, T.StringType):
+def distinct(cells: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
+    """Return the distinct values, null among them, and each cell's position there."""
+    whole = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+    coded = whole.dictionary_encode(null_encoding="encode")
+    return coded.dictionary, coded.indices.to_numpy()
+
+
+def numbers(cells: pa.ChunkedArray, decimal: Literal[".", ","] | None) -> tuple[np.ndarray, Marks]:
+    """Return the column as float64, with NaN for a blank and infinity for what is no number."""
+    if not pa.types.is_string(cells.type):
+        return cells.cast(pa.float64(), safe=False).to_numpy(), {}
+    texts, codes = distinct(cells)
+    texts = pc.utf8_trim_whitespace(texts.fill_null(""))
+    grouped = pc.match_substring_regex(texts, f"^{_GROUPS.format('.')}$")
+    plain = pc.and_not(pc.match_substring_regex(texts, _PLAIN), grouped)
+    if decimal == ",":
+        plain = pc.and_not(plain, pc.match_substring(texts, "."))
+    values = pc.if_else(plain, texts, None).cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
+    dotted = pc.unique(pc.match_substring(texts.filter(plain), ".")).to_pylist()
+    marks = {"fraction" if has_period else "no period": "" for has_period in dotted}
+    others = np.flatnonzero(pc.invert(plain))
+    values[others] = [_number(text, decimal, marks) for text in texts.take(others).to_pylist()]
+    return values[codes], {} if decimal else marks
+
+
+def _number(text: str, decimal: str | None, marks: Marks) -> float:
+    if text.lower() in MISSING:
+        return np.nan
+    digits = re.sub(rf"^(-?)[{SIGNS}] ?| ?[{SIGNS}]$", r"\1", text)
+    if re.fullmatch(_GROUPS.format(" \u00a0\u202f") + r"+([.,]\d*)?", digits):
+        digits = re.sub(r"\s", "", digits)
+    if decimal is None:
+        if doubt := re.fullmatch(_GROUPS.format(",."), digits):
+            marks[doubt[1][0]] = min(digits, marks.get(doubt[1][0], digits))
+        elif re.fullmatch(r"[+-]?[\d.,]+", digits):
+            marks["fraction" if re.search(r"\.(\d{1,2}|\d{4,})$", digits) else "no period"] = ""
+        # The last mark is the decimal one, unless it is repeated.
+        last = max(".,", key=digits.rfind)
+        decimal = last if digits.count(last) < 2 else ".,".replace(last, "")
+    group = "," if decimal == "." else "."
+    if re.fullmatch(_GROUPS.format(group) + rf"+([{decimal}]\d*)?", digits):
+        digits = digits.replace(group, "")
+    digits = "" if group in digits else digits.replace(",", ".")
+    return float(digits) if re.match(_PLAIN, digits) else np.inf
+
+
+def merged_marks(parts: Sequence[Marks]) -> Marks:
+    """Keep the smallest example of each way, which does not depend on how the rows were divided."""
+    return dict(sorted((pair for part in parts for pair in part.items()), reverse=True))
+
+
+def check_marks(marks: Marks, name: str, key: str) -> None:
+    """Stop if the whole column leaves open whether 3,148 or 3.148 is a fraction.
+
+    A period may group thousands beside 17, but not beside 4.5, nor where every value has three decimals.
+    """
+    periods = "." in marks and "no period" in marks and "fraction" not in marks
+    if "," in marks or periods:
         raise DataError(
-            f"The column {name!r} of {table.key} holds {kind.simpleString()}, not ratings or counts. "
-            "Name another with input.columns.rating, or set input.feedback=events."
+            f"The column {name!r} of {key} holds {marks.get(',') or marks['.']}, which may be a fraction or "
+            'thousands. Set input.decimal to the decimal mark, "." or ",".'
         )
-    head = table.head.get(name, [])
-    if any(map(_SPACED.fullmatch, head)):
-        cell = F.translate(cell, _SPACES, "")
-    if any(map(_PRICED.fullmatch, head)):
-        cell = F.trim(F.translate(cell, SIGNS, ""))
-    if settings.decimal:
-        group = "," if settings.decimal == "." else "."
-        grouped = cell.rlike(rf"^[+-]?[1-9]\d{{0,2}}([{group}]\d{{3}})+([{settings.decimal}]\d*)?$")
-        plain = F.when(grouped, F.translate(cell, group, "")).when(~cell.contains(group), cell)
-        return F.translate(plain, ",", ".").try_cast("float")
-    unclear = refuse(
-        f"The column {name!r} of {table.key} holds ",
-        cell,
-        ', which may be a fraction or thousands. Set input.decimal to the decimal mark, "." or ",".',
-    )
-    periods = _periods_may_group(head)
-    marked = F.when(cell.rlike(_THOUSANDS.format(",." if periods else ",")), unclear)
-    # Where both marks occur, the last is the decimal one.
-    marked = marked.when(cell.rlike(r",\d{3}\."), F.translate(cell, ",", ""))
-    marked = marked.when(cell.rlike(r"\.\d{3},"), F.translate(cell, ",.", "."))
-    marked = marked.otherwise(F.translate(cell, ",", "."))
-    return (marked if periods else F.when(cell.contains(","), marked).otherwise(cell)).try_cast("float")
 
 
-def _periods_may_group(head: Sequence[str]) -> bool:
-    """True for 17 and 3.148, but not for 4.5 and 3.125, nor for 4.000 and 3.125."""
-    dotted = [value for value in head if "." in value and value[-1].isdigit()]
-    return 0 < len(dotted) < len(head) and all(re.match(_THOUSANDS.format("."), value) for value in dotted)
-
-
-def time(table: Table, name: str, settings: InputSettings) -> Column:
-    """The column as int64 or float64, in an order that is the order in time."""
-    kind, cell = table.types[name], column(name)
-    if isinstance(kind, T.IntegralType | T.NullType):
-        return cell.cast("long")
-    if isinstance(kind, T.NumericType):
-        return F.nanvl(cell.cast("double"), F.lit(None))
-    if isinstance(kind, TEMPORAL):
-        return cell.cast("timestamp").cast("double")
-    if not isinstance(kind, T.StringType):
-        raise DataError(
-            f"The column {name!r} of {table.key} holds {kind.simpleString()}, not times. "
-            "Name another with input.columns.timestamp."
-        )
-    head = table.head.get(name, [])
-    if settings.date_format:
-        return _seconds(cell, [settings.date_format], first=True)
-    if head and all(value.isdigit() for value in head):
-        return F.coalesce(_epoch_seconds(cell), _seconds(cell, []))
-    dates = [*_numeric_date_patterns(head), *_PLAIN_DATES]
-    patterns = [date + clock for date in dates for clock in _CLOCKS]
-    epoch = _epoch_seconds(F.translate(cell, ",", "."))
-    return F.when(cell.rlike(_EPOCH), epoch).otherwise(_seconds(cell, patterns))
-
-
-def _epoch_seconds(cell: Column) -> Column:
-    count = cell.try_cast("double")
-    return F.when(count > MILLISECONDS_FROM, count / 1000).otherwise(count)
-
-
-def _seconds(cell: Column, patterns: Sequence[str], first: bool = False) -> Column:
-    """Epoch seconds of an ISO date or of one in `patterns`, which are tried `first` or last."""
-    iso, spelled = [cell.try_cast("timestamp")], [F.try_to_timestamp(cell, F.lit(each)) for each in patterns]
-    return F.coalesce(*(spelled + iso if first else iso + spelled)).cast("double")
-
-
-def _numeric_date_patterns(head: Sequence[str]) -> list[str]:
-    """The pattern of dates such as 25/04/2024, if some day above 12 shows which part comes first."""
-    dates = [match for match in map(_NUMERIC_DATE.match, head) if match]
-    if not dates:
-        return []
-    mark, year = dates[0][2], "y" * len(dates[0][4])
-    month_first = any(int(date[3]) > 12 for date in dates)
-    day_first = any(int(date[1]) > 12 for date in dates) or (mark == "." and not month_first)
-    if day_first == month_first:
-        return []
-    return [mark.join(("d", "M", year) if day_first else ("M", "d", year))]
-
-
-def category(table: Table, name: str) -> Column:
-    """The column as text that is the same in every format: 3 for 3.0, and empty for a missing value."""
-    kind, text = table.types[name], F.trim(column(name).cast("string"))
-    if table.encoding:
-        text = table.intact(text, "The value")
-    if isinstance(kind, T.FloatType | T.DoubleType):
-        text = F.when(~F.isnan(column(name)), text)
-    text = F.when(F.lower(text).isin("true", "false"), F.lower(text)).otherwise(text)
-    return F.ifnull(F.regexp_replace(text, _WHOLE, "$1"), F.lit(""))
+def categories(cells: pa.Array | pa.ChunkedArray) -> pa.DictionaryArray:
+    """Return the column as text that is the same in every format: 3 for 3.0, and empty for a blank."""
+    values, codes = distinct(cells)
+    if pa.types.is_floating(values.type):
+        values = pc.if_else(pc.is_nan(values), None, values)
+    texts = pc.ascii_trim(values.cast(pa.string()).fill_null(""), " ")
+    if pa.types.is_timestamp(values.type):
+        texts = pc.replace_substring_regex(texts, r"(\.0+)?(Z|[+-]\d{4})?$", "", max_replacements=1)
+    lower = pc.utf8_lower(texts)
+    texts = pc.if_else(pc.is_in(lower, pa.array(["true", "false"])), lower, texts)
+    texts, places = distinct(pc.replace_substring_regex(texts, _WHOLE, r"\1"))
+    return pa.DictionaryArray.from_arrays(places[codes], texts)
 
 
 def plain_category(text: str) -> str:
-    """`category`, for a value in a setting."""
-    text = text.strip().replace(CONTEXT_MARK, " ")
-    return text.lower() if text.lower() in ("true", "false") else re.sub(_WHOLE, r"\1", text)
+    """Return the value of a setting as `categories` would give it."""
+    return str(categories(pa.array([text.strip()]))[0].as_py()).replace(CONTEXT_MARK, " ")
 
 
-def context(table: Table, names: Sequence[str], defaults: Mapping[str, str] | None = None) -> Column:
-    """The values of these columns, joined. A column that the table lacks counts as empty."""
-    parts = []
-    for name in names:
-        found, default = declared_column(table, name), F.lit((defaults or {}).get(name, ""))
-        value = F.translate(category(table, found), CONTEXT_MARK, " ") if found else default
-        parts.append(F.when(value != "", value).otherwise(default))
-    return F.concat_ws(CONTEXT_MARK, *parts)
+def contexts(
+    rows: pa.Table, columns: Sequence[str | None], defaults: Sequence[str] = ()
+) -> pa.DictionaryArray:
+    """Join the values of these columns in each row. A blank, or a column that is None, takes its default."""
+    codes, parts = np.zeros(len(rows), np.int32), list[pa.Array]()
+    for at, name in enumerate(columns):
+        cells = categories(pa.nulls(len(rows), pa.string()) if name is None else rows[name])
+        texts = pc.replace_substring(cells.dictionary, CONTEXT_MARK, " ")
+        texts = pc.if_else(pc.equal(texts, ""), defaults[at], texts) if defaults else texts
+        # Only the distinct combinations are joined as text.
+        pairs, codes = distinct(pa.array(codes * np.int64(len(texts)) + cells.indices.to_numpy()))
+        earlier, own = np.divmod(pairs.to_numpy(), max(len(texts), 1))
+        parts = [*(part.take(earlier) for part in parts), texts.take(own)]
+    return pa.DictionaryArray.from_arrays(codes, pc.binary_join_element_wise(*parts, CONTEXT_MARK))

@@ -16,7 +16,7 @@ from spark_rec.data.settings import InputSettings
 from spark_rec.data.table import Table as InputTable
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, each
-from spark_rec.engine.features import FeatureTable, read_features, unmatched
+from spark_rec.engine.features import FeatureTable, is_total, read_features, unmatched
 from spark_rec.engine.history import History
 from spark_rec.engine.ids import find, merge
 from spark_rec.engine.reading import read_history
@@ -87,8 +87,9 @@ class ExtraTables:
             extras = replace(extras, links=links)
         for table, ids in ((self.users, raters), (self.items, rated)):
             if table:
-                rows = table.blocks(engine)
-                tallies[f"input.{table.role}s"] = each(_count_features, rows, ids)
+                given = table.blocks(engine)
+                rows = each(_without_totals, given, ids)
+                tallies[f"input.{table.role}s"] = each(_count_features, given, rows, ids)
                 # A table of ids and titles only has nothing to learn from.
                 learned: dict[str, Any] = {f"{table.role}s": rows} if table.features else {}
                 extras = replace(
@@ -109,7 +110,8 @@ class ExtraTables:
         else:
             if not table.features:
                 del found["rated_ids_without_features"]
-            skipped = {"no usable id": {"rows": table.skipped, "samples": []}} if table.skipped else {}
+            lost = table.skipped + found.pop("totals")
+            skipped = {"no usable id": {"rows": lost, "samples": []}} if lost else {}
         log.info(
             "%s: %s", key, ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in found.items())
         )
@@ -151,13 +153,20 @@ def _count_links(given: Block, sound: Block, friends: Table, raters: pa.Array) -
     )
 
 
-def _count_features(table: Block, rated: pa.Array) -> Counter[str]:
+def _without_totals(table: Block, rated: pa.Array) -> Block:
+    """A spreadsheet's last row would otherwise be an item to recommend."""
+    unwanted = is_total(table.ids) & (find(table.ids, rated) < 0)
+    return table.rows(table.ids.filter(~unwanted))
+
+
+def _count_features(given: Block, table: Block, rated: pa.Array) -> Counter[str]:
     matched = find(table.ids, rated) >= 0
     return Counter(
         ids=len(table.ids),
         ids_without_ratings=int((~matched).sum()),
         rated_ids_without_features=len(rated) - int(np.count_nonzero(table.matrix.sizes[matched])),
         matches=int(matched.sum()),
+        totals=len(given.ids) - len(table.ids),
     )
 
 

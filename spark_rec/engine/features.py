@@ -8,20 +8,23 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import functions as F
 from pyspark.sql.types import DataType
 
 from spark_rec.data import features, values
+from spark_rec.data.events import time_parser
 from spark_rec.data.failures import reading
 from spark_rec.data.features import Feature, Spread
-from spark_rec.data.ids import ids_as, sound_rows
+from spark_rec.data.ids import IdColumn, id_columns, refuse_broken_lines
 from spark_rec.data.roles import declared_column, listing
 from spark_rec.data.settings import InputSettings
+from spark_rec.data.table import Origin
 from spark_rec.data.table import Table as InputTable
+from spark_rec.data.times import Reading, TimeParser
 from spark_rec.engine.blocks import Block, Entries, build_blocks
 from spark_rec.engine.dataflow import Blocked, Engine, Source, added, each
 from spark_rec.engine.ids import encode
@@ -59,43 +62,92 @@ def read_features(
     known: Sequence[Feature] | None = None,
 ) -> FeatureTable:
     """With `known`, exactly those columns are read, in that way."""
-    key, ids = ids_as(table, settings, role, types[role])
-    others = [name for name in table.types if name != key]
+    ids = id_columns(table, settings, {role: types[role]})[role]
+    others = [name for name in table.types if name != ids.name]
     if known is None:
         names = _chosen(table, settings, others)
         numeric = [features.is_numeric(table, name, settings) for name in names]
     else:
         names = [_column(table, feature.column) for feature in known]
         numeric = [feature.kind != "categories" for feature in known]
-    # A spreadsheet's last row would otherwise be an item to recommend.
-    is_id = ~ids.cast("string").rlike(r"(?i)^((grand )?totals?:?)?$" if table.separator else "^$")
-    columns = [F.when(is_id, ids).alias("id")]
-    for at, (name, is_number) in enumerate(zip(names, numeric, strict=True)):
-        cells = features.numbers(table, name, settings) if is_number else features.categories(table, name)
-        columns.append(cells.alias(str(at)))
+    kinds = {
+        name: "categories" if not is_number else "dates" if features.holds_dates(table, name) else "numbers"
+        for name, is_number in zip(names, numeric, strict=True)
+    }
     title = features.title_column(others) if role == "item" else None
-    if title:
-        columns.append(values.category(table, title).alias("title"))
-    rows = sound_rows(table, [key]).select(*columns)
-    measured = [str(at) for at, is_number in enumerate(numeric) if is_number]
+    # The order of day and month in a feature is not worth a stop, and the head of the table decides it.
+    times = time_parser(table, settings)
+    readings = {
+        name: times.reading_of(table.head.get(name, [])) or Reading()
+        for name in names
+        if kinds[name] == "dates"
+    }
+    parser = _FeatureParser(
+        table.origin, ids, [(name, kinds[name]) for name in names], title, settings.decimal, times, readings
+    )
     with reading(table.key):
-        source, notes = runner.read(rows, partial(_screen, measured))
-    if not notes:
+        source, notes = runner.read(
+            table.scan(list(dict.fromkeys([ids.name, *names, *filter(None, [title])]))), parser.parse
+        )
+    if not sum(note.rows for note in notes):
         raise DataError(f"{table.key} is empty: it has no rows. Check the step that writes it.")
+    for name in notes[0].marks:
+        values.check_marks(values.merged_marks([note.marks[name] for note in notes]), name, table.key)
     if known is None:
         known = [
-            added(spreads[str(at)] for spreads, _ in notes).feature(name) if numeric[at] else Feature(name)
-            for at, name in enumerate(names)
+            added(note.spreads[name] for note in notes).feature(name) if is_number else Feature(name)
+            for name, is_number in zip(names, numeric, strict=True)
         ]
         log.info(
             "Read %s with %s", table.key, ", ".join(f"{f.column} ({f.kind})" for f in known) or "ids only"
         )
-    return FeatureTable(role, source, tuple(known), title is not None, sum(skipped for _, skipped in notes))
+    return FeatureTable(role, source, tuple(known), title is not None, sum(note.skipped for note in notes))
 
 
-def _screen(measured: list[str], rows: pa.Table) -> tuple[pa.Table, tuple[dict[str, Spread], int]]:
-    good = rows.filter(pc.is_valid(rows["id"]))
-    return good, ({at: Spread.of(good[at]) for at in measured}, len(rows) - len(good))
+class _Note(NamedTuple):
+    rows: int
+    skipped: int
+    spreads: dict[str, Spread]
+    marks: dict[str, values.Marks]
+
+
+@dataclass(frozen=True)
+class _FeatureParser:
+    origin: Origin
+    ids: IdColumn
+    columns: list[tuple[str, str]]
+    """The name of each feature's column, and whether it holds `categories`, `numbers` or `dates`."""
+    title: str | None
+    decimal: Literal[".", ","] | None
+    times: TimeParser
+    readings: dict[str, Reading]
+
+    def parse(self, rows: pa.Table) -> tuple[pa.Table, _Note]:
+        refuse_broken_lines(self.origin, rows, [self.ids])
+        ids = self.ids.read(rows)[0]
+        good, parsed = rows.filter(ids.is_valid()), {"id": ids.drop_null()}
+        note, counted = _Note(len(rows), ids.null_count, {}, {}), ~is_total(parsed["id"])
+        for at, (name, kind) in enumerate(self.columns):
+            if kind == "categories":
+                parsed[str(at)] = features.category_lists(good[name])
+                continue
+            if kind == "dates":
+                numbers = self.times.parse(good[name])[0][self.readings[name]]
+            else:
+                numbers, note.marks[name] = values.numbers(good[name], self.decimal)
+                # As float32, a number is the same whether a file holds it as text or not.
+                numbers = numbers.astype(np.float32).astype(np.float64)
+            parsed[str(at)], note.spreads[name] = pa.array(numbers), Spread.of(numbers[counted])
+        if self.title:
+            parsed["title"] = values.categories(good[self.title]).dictionary_decode()
+        return pa.table(parsed), note
+
+
+def is_total(ids: pa.Array) -> np.ndarray:
+    """Mark the ids that may only be the label of a spreadsheet's last row."""
+    if not pa.types.is_string(ids.type):
+        return np.zeros(len(ids), bool)
+    return pc.match_substring_regex(ids, "(?i)^(grand )?totals?:?$").to_numpy(zero_copy_only=False)
 
 
 def unmatched(key: str, role: str) -> DataError:

@@ -25,16 +25,17 @@ import scipy
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.types import NumericType, StringType
 
-from spark_rec.data.clean_text import CleanText
+from spark_rec.data.table import POSITION, Scan
 from spark_rec.engine.dataflow import Blocked, Source, T
+from spark_rec.engine.ids import keys_of
 from spark_rec.engine.journal import Call, Journal, traced
 from spark_rec.engine.plan import Node
 from spark_rec.engine.rounds import RoundsEngine
 from spark_rec.engine.stores import CELLS
 from spark_rec.jvm.checkpoints import reopened
 from spark_rec.jvm.files import STORAGE_ERRORS, Location
+from spark_rec.kernels.hashing import mix
 from spark_rec.shipping import code_digest
 
 log = logging.getLogger(__name__)
@@ -67,22 +68,21 @@ class ResumingEngine(RoundsEngine):
         return int(file.read_text())
 
     def read(
-        self,
-        rows: DataFrame,
-        convert: Callable[[pa.Table], tuple[T, Any]],
-        narrow: bool,
-        clean: CleanText | None,
+        self, scan: Scan, convert: Callable[[pa.Table], tuple[T, Any]], narrow: bool
     ) -> tuple[Source[T], list[Any]]:
         """The rows enter the trace as the sum of their hashes, which no order or partitioning changes."""
 
         def summed(table: pa.Table) -> tuple[T, tuple[Any, int]]:
-            last = table.num_columns - 1
-            chunk, note = convert(table.remove_column(last))
-            return chunk, (note, int(table.column(last).to_numpy().view(np.uint64).sum()))
+            chunk, note = convert(table)
+            rows = table.select([name for name in table.column_names if name not in POSITION])
+            return chunk, (
+                note,
+                sum(int(_hashes(batch.to_struct_array()).sum()) for batch in rows.to_batches()),
+            )
 
-        source, notes = super().read(_with_hashes(rows), summed, narrow, None)
+        source, notes = super().read(scan, summed, narrow)
         total = sum(part for _, part in notes) % 2**64
-        self._trace = traced(self._trace, rows.schema.simpleString(), convert, total)
+        self._trace = traced(self._trace, str(scan.schema.types), convert, total)
         return source, [note for note, _ in notes]
 
     def hold(self, node: Node) -> Blocked[Any]:
@@ -164,11 +164,19 @@ class ResumingEngine(RoundsEngine):
         return reduce(DataFrame.union, frames).repartition(self.blocks, "key")
 
 
-def _with_hashes(rows: DataFrame) -> DataFrame:
-    """With each row's hash as a last column. Spark's hash skips nulls, and refuses maps and variants."""
-    numbered = rows.toDF(*map(str, range(len(rows.columns))))
-    parts = []
-    for field in numbered.schema:
-        column, plain = F.col(field.name), isinstance(field.dataType, NumericType | StringType)
-        parts += [column.isNull(), column if plain else column.cast("string")]
-    return numbered.select("*", F.xxhash64(*parts)).toDF(*rows.columns, "_hash")
+def _hashes(cells: pa.Array) -> np.ndarray:
+    """Return a hash of each value, however deeply it is nested."""
+    kind, keys = cells.type, mix(cells.is_null().to_numpy(zero_copy_only=False).astype(np.uint64))
+    if pa.types.is_map(kind):
+        return _hashes(cells.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))))
+    if pa.types.is_struct(kind):
+        return reduce(lambda total, field: mix(total ^ _hashes(field)), cells.flatten(), keys)
+    if pa.types.is_list(kind):
+        lengths = cells.value_lengths().fill_null(0).to_numpy()
+        rows = np.repeat(np.arange(len(cells)), lengths)
+        places = np.arange(len(rows)) - (lengths.cumsum() - lengths)[rows]
+        np.add.at(keys, rows, mix(_hashes(cells.flatten()) + places.astype(np.uint64)))
+        return keys
+    if pa.types.is_floating(kind) or pa.types.is_temporal(kind):
+        cells = cells.view(pa.type_for_alias(f"int{kind.bit_width}"))
+    return keys ^ keys_of(cells)

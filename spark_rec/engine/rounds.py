@@ -12,7 +12,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import IntegerType, LongType
 
-from spark_rec.data.clean_text import CleanText
+from spark_rec.data.table import Scan
 from spark_rec.engine.cells import SCHEMA, Parcel, pack, partition_keys, unpack
 from spark_rec.engine.dataflow import Blocked, Engine, Source, T
 from spark_rec.engine.plan import INDEX, Node, Round, plan_rounds
@@ -62,14 +62,10 @@ class RoundsEngine(Engine):
         return self.spark.sparkContext.defaultParallelism
 
     def read(
-        self,
-        rows: DataFrame,
-        convert: Callable[[pa.Table], tuple[T, Any]],
-        narrow: bool,
-        clean: CleanText | None,
+        self, scan: Scan, convert: Callable[[pa.Table], tuple[T, Any]], narrow: bool
     ) -> tuple[Source[T], list[Any]]:
         node = Node("stored", self.new_slot())
-        store = read_chunks(rows, node.slot, convert, narrow, clean)
+        store = read_chunks(scan, node.slot, convert, narrow)
         self.adopt(store, [node])
         self.sweep()
         return Source(node), store.fetch([NOTES])[NOTES]

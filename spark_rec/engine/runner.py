@@ -12,7 +12,8 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import StructType
 
-from spark_rec.data.clean_text import CleanText
+from spark_rec.data.columnar import frame_scan
+from spark_rec.data.table import Scan
 from spark_rec.engine.dataflow import Blocked, Source, T
 from spark_rec.engine.reblocking import reblocked
 from spark_rec.engine.resuming import ResumingEngine
@@ -59,29 +60,39 @@ class Runner:
         self.close()
 
     def read(
-        self,
-        rows: DataFrame,
-        convert: Callable[[pa.Table], tuple[T, Any]],
-        narrow: bool = False,
-        clean: CleanText | None = None,
+        self, scan: Scan, convert: Callable[[pa.Table], tuple[T, Any]], narrow: bool = False
     ) -> tuple[Source[T], list[Any]]:
-        """Evaluate `rows` once. `convert` makes some rows into a chunk and a note. The notes come back.
+        """Run `scan` once. `convert` makes some rows into a chunk and a note, and the notes come back.
 
-        `narrow` rows are all short, and `clean` is a faster way to them that may not get through.
+        There is always a chunk, which carries the types. `narrow` rows are all short.
         """
-        return self._engine.read(rows, convert, narrow, clean)
+        source, notes = self._engine.read(scan, convert, narrow)
+        if notes:
+            return source, notes
+        empty = scan.schema.empty_table()
+        return self._engine.read(
+            Scan(self.spark.range(1, numPartitions=1), scan.types, lambda _: [empty]), convert, False
+        )
+
+    def read_rows(
+        self, scan: Scan, convert: Callable[[pa.Table], pa.Table] = lambda rows: rows
+    ) -> tuple[Source[pa.Table], int, int]:
+        """Return the converted rows, how many were read, and how many of those `convert` has kept."""
+
+        def counted(rows: pa.Table) -> tuple[pa.Table, tuple[int, int]]:
+            return (kept := convert(rows)), (len(rows), len(kept))
+
+        source, counts = self.read(scan, counted)
+        read, kept = map(sum, zip(*counts, strict=True))
+        self._size = self._size.at_least(Size(kept, 0, 0))
+        return source, read, kept
 
     def read_table(self, rows: DataFrame) -> tuple[Source[pa.Table], int]:
-        """`rows` as they are, and their number. There is always a chunk, which carries the types."""
-        source, counts = self.read(rows, lambda table: (table, len(table)))
-        if not counts:
-            empty = to_arrow_schema(rows.schema).empty_table()
-            source, _ = self.read(self.spark.range(1, numPartitions=1), lambda _: (empty, 0))
-        self._size = self._size.at_least(Size(sum(counts), 0, 0))
-        return source, sum(counts)
+        """Return `rows` as they are, and their number."""
+        return self.read_rows(frame_scan(rows))[:2]
 
     def lay_out(self, size: Size, rank: int) -> Layout:
-        """Choose the mode and the blocks for `size`, or for a longer table that `read_table` has read."""
+        """Choose the mode and the blocks for `size`, or for a longer table that `read_rows` has read."""
         layout = self._choose(size, rank)
         self._use(layout)
         _announce(layout)

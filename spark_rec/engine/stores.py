@@ -3,7 +3,8 @@
 import pickle
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,10 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from spark_rec.data.clean_text import CleanText, Unclean
+from spark_rec.data.failures import in_task
+from spark_rec.data.table import Scan
 from spark_rec.engine.cells import CELL_BYTES, SCHEMA, Parcel, pack, unpack
-from spark_rec.engine.parquet import ArrowScan, write_part
+from spark_rec.engine.parquet import write_part
 from spark_rec.jvm.checkpoints import Checkpoint
 from spark_rec.jvm.private_session import PrivateSession
 from spark_rec.jvm.workers import map_in_arrow
@@ -24,7 +26,6 @@ from spark_rec.jvm.workers import map_in_arrow
 CELLS = from_arrow_schema(SCHEMA)
 NOTES = -1
 """The slot of values that go straight to the driver."""
-_UNCLEAN = -2
 
 _CHUNK_ROWS, _CHUNK_BYTES = 1 << 20, 64 << 20
 _ARROW = {
@@ -34,8 +35,6 @@ _ARROW = {
 }
 # At this limit Spark stops measuring the batch after every row, which is a third of the cost of a scan.
 _UNMEASURED = {"spark.sql.execution.arrow.maxBytesPerBatch": str(2**31 - 1)}
-# Spark 4 otherwise decodes only six encodings.
-_ANY_ENCODING = {"spark.sql.legacy.javaCharsets": "true"}
 
 
 class Store:
@@ -99,41 +98,20 @@ def engine_session(spark: SparkSession, blocks: int) -> PrivateSession:
     return PrivateSession(spark, _ARROW | settings)
 
 
-def read_chunks(
-    rows: DataFrame,
-    slot: int,
-    convert: Callable[[pa.Table], tuple[Any, Any]],
-    narrow: bool,
-    clean: CleanText | None = None,
-    settings: Mapping[str, str] | None = None,
-) -> Store:
-    """Evaluate `rows` once. `convert` turns some of them into a chunk to keep and a note for the driver.
-
-    `settings` are Spark's, for this scan alone.
-    """
-    spark, scan = rows.sparkSession, clean or ArrowScan.of(rows, narrow)
+def read_chunks(scan: Scan, slot: int, convert: Callable[[pa.Table], tuple[Any, Any]], narrow: bool) -> Store:
+    """Run `scan` once. `convert` turns some of its rows into a chunk to keep and a note for the driver."""
+    tables_of = scan.batches or partial(map, pa.table)
 
     def read(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        task = _task().partitionId()
-        # A task that reads its own files is sent only a row that starts it.
-        batches = chain.from_iterable(scan.batches(task) for _ in list(batches)) if scan else batches
-        try:
-            for number, table in enumerate(_regroup(map(pa.table, batches)), task << 32):
+        with in_task():
+            for number, table in enumerate(_regroup(tables_of(batches)), _task().partitionId() << 32):
                 chunk, note = convert(table)
                 yield from pack([Parcel(0, slot, number, chunk), Parcel(0, NOTES, number, note)])
-        except Unclean:
-            yield from pack([Parcel(0, _UNCLEAN, task, None)])
 
-    start = spark.range(len(scan.tasks), numPartitions=len(scan.tasks)) if scan else rows
-    # The query behind `rows` is the caller's, and keeps the caller's planner settings.
-    session = PrivateSession(
-        spark, {**_ARROW, **_ANY_ENCODING, **(_UNMEASURED if narrow else {}), **(settings or {})}
-    )
-    store = Store(map_in_arrow(session.adopt(start), read, CELLS), [NOTES])
-    if not store.sizes[_UNCLEAN]:
-        return store
-    store.checkpoint.release()
-    return read_chunks(rows, slot, convert, narrow, settings=settings)
+    # The query behind the scan is the caller's, and keeps the caller's planner settings.
+    settings = {**_ARROW, **(_UNMEASURED if narrow and not scan.batches else {}), **scan.settings}
+    session = PrivateSession(scan.frame.sparkSession, settings)
+    return Store(map_in_arrow(session.adopt(scan.frame), read, CELLS), [NOTES])
 
 
 def _task() -> TaskContext:

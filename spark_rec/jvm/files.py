@@ -1,6 +1,7 @@
 """Paths on any file system that the session's Hadoop configuration can reach."""
 
 import copy
+import io
 import os
 import re
 from contextlib import closing
@@ -18,6 +19,8 @@ from spark_rec.errors import ConfigError
 
 STORAGE_ERRORS = (OSError, Py4JJavaError)
 """What a failed operation on a `Location` raises."""
+COMPRESSED = (".gz", ".gzip", ".bz2", ".deflate", ".lz4", ".snappy", ".zst", ".zstd")
+"""How the names end of the files that Hadoop decompresses."""
 
 
 class Location:
@@ -109,15 +112,31 @@ class Location:
             names = [status.getPath().getName() for status in self._statuses(pattern)]
         return [self / name for name in sorted(names)]
 
+    def entries(self) -> list[tuple["Location", int | None]]:
+        """Return this folder's entries, or this file alone, each with its size, or None for a folder."""
+        if self.is_local and not self.local_path.is_dir():
+            return [(self, self.local_path.stat().st_size)]
+        if self.is_local:
+            found = list(self.local_path.iterdir())
+            return [(self / each.name, None if each.is_dir() else each.stat().st_size) for each in found]
+        return [
+            (self._at(status.getPath().toString()), None if status.isDirectory() else status.getLen())
+            for status in self._fs.listStatus(self._path)
+        ]
+
+    def open(self, size: int) -> Any:
+        """Open this file of `size` bytes to read parts of it."""
+        return self.local_path.open("rb") if self.is_local else _RemoteFile(self._fs.open(self._path), size)
+
     def matches(self) -> list["Location"]:
         """What this path finds when it is taken for a glob."""
         return [self._at(status.getPath().toString()) for status in self._fs.globStatus(self._path) or []]
 
-    def size(self) -> int:
-        return self._fs.getFileStatus(self._path).getLen()
-
     def head(self, limit: int) -> bytes:
         """The first `limit` bytes, decompressed by the codec that Spark picks for this file's name."""
+        if self.is_local and not self.name.endswith(COMPRESSED):
+            with self.local_path.open("rb") as file:
+                return file.read(limit)
         codec = self._java("org.apache.hadoop.io.compress.CompressionCodecFactory")(self._conf)
         codec = codec.getCodec(self._path)
         with closing(self._fs.open(self._path)) as stream:
@@ -190,6 +209,28 @@ class Location:
     def _java(self, class_name: str) -> Any:
         # One round trip, where dotted access takes one for each package.
         return getattr(self._jvm, class_name)
+
+
+class _RemoteFile(io.RawIOBase):
+    """A Hadoop stream as a Python file."""
+
+    def __init__(self, stream: Any, size: int) -> None:
+        self._stream, self._size, self._position = stream, size, 0
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        self._stream.seek(self._position)
+        data = bytes(self._stream.readNBytes(size if size >= 0 else self._size))
+        self._position += len(data)
+        return data
+
+    def close(self) -> None:
+        if not self.closed:
+            self._stream.close()
+        super().close()
 
 
 def local_path(qualified: str) -> Path:

@@ -16,14 +16,8 @@ _WHOLE = "tinyint", "smallint", "int", "bigint"
 _CASTS = {"float": (*_WHOLE, "float", "double"), "bigint": _WHOLE}
 
 
-def mounted_files(frame: DataFrame) -> list[Path]:
-    """The files that a frame reads whole, if they are few and on a mounted file system. Otherwise none."""
-    plan = frame._jdf.queryExecution().analyzed()
-    return _files(frame, plan.relation()) if _reads_files(plan) else []
-
-
 def parquet_columns(frame: DataFrame) -> tuple[list[Path], list[tuple[str, str]]]:
-    """`mounted_files`, if the frame is no more than some columns of Parquet files.
+    """Return the files of a frame that is no more than some columns of a few mounted Parquet files.
 
     With them come the name and the type, in the files, of each column of the frame.
     """

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spark_rec.data.feedback import Feedback
+from spark_rec.data.meaning import unclear_marker
 from spark_rec.data.settings import InputSettings
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, each
@@ -131,6 +132,10 @@ def check_suits(model: Model, feedback: Feedback) -> None:
         raise ConfigError(
             f"{model.name} learns from ratings, but the input holds {feedback.kind}. Use a ranking model "
             "such as ials or popular (`spark-rec models` lists them), or set input.feedback=ratings."
+        )
+    if model.learns == "ratings" and feedback.unclear_zero and feedback.scale:
+        raise unclear_marker(
+            "The input has far more ratings of 0 than of the next value.", 0, feedback.scale[1]
         )
     if feedback.half_life and model.learns == "ratings" and not model.chooses_target:
         raise ConfigError(

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +11,10 @@ from pyspark.sql.types import DataType
 
 from spark_rec.data import values
 from spark_rec.data.failures import reading
-from spark_rec.data.ids import ids_as, sound_rows
+from spark_rec.data.ids import IdColumn, id_columns, refuse_broken_lines
 from spark_rec.data.roles import declared_column
 from spark_rec.data.settings import InputSettings
+from spark_rec.data.table import Origin
 from spark_rec.data.table import Table as InputTable
 from spark_rec.engine.dataflow import Blocked, Source, each
 from spark_rec.engine.runner import Runner
@@ -76,14 +78,22 @@ def read_contexts(
             raise ConfigError(f"recommend.context sets {name!r}, which the model has not learned. {advice}")
     if not names:
         return None
-    defaults = {spelled[name.lower()]: values.plain_category(value) for name, value in for_all.items()}
-    default = values.CONTEXT_MARK.join(defaults.get(name, "") for name in names)
+    given = {spelled[name.lower()]: values.plain_category(value) for name, value in for_all.items()}
+    default = values.CONTEXT_MARK.join(defaults := [given.get(name, "") for name in names])
     for table in tables:
         if table.header and any(declared_column(table, name) for name in names):
-            key, ids = ids_as(table, settings, "user", user_type)
-            rows = sound_rows(table, [key]).select(
-                ids.alias("user"), values.context(table, names, defaults).alias("context")
-            )
+            ids = id_columns(table, settings, {"user": user_type})["user"]
+            columns = [declared_column(table, name) for name in names]
+            parse = partial(_parse, table.origin, ids, columns, defaults)
             with reading(table.key):
-                return Contexts(default, runner.read_table(rows.dropna())[0], table.key)
+                source, _, _ = runner.read_rows(table.scan([ids.name, *filter(None, columns)]), parse)
+            return Contexts(default, source, table.key)
     return Contexts(default)
+
+
+def _parse(
+    origin: Origin, ids: IdColumn, columns: list[str | None], defaults: list[str], rows: pa.Table
+) -> pa.Table:
+    refuse_broken_lines(origin, rows, [ids])
+    contexts = values.contexts(rows, columns, defaults).dictionary_decode()
+    return pa.table({"user": ids.read(rows)[0], "context": contexts}).drop_null()

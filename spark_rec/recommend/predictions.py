@@ -12,9 +12,10 @@ from pyspark.sql import types as T
 
 from spark_rec.data import values
 from spark_rec.data.failures import reading
-from spark_rec.data.ids import recast_roles, select_ids
+from spark_rec.data.ids import IdColumn, id_columns, refuse_broken_lines
 from spark_rec.data.roles import declared_column
 from spark_rec.data.settings import InputSettings
+from spark_rec.data.table import Origin
 from spark_rec.data.table import Table as InputTable
 from spark_rec.engine.dataflow import Blocked, Engine, Source, each
 from spark_rec.engine.runner import Runner
@@ -26,7 +27,7 @@ from spark_rec.recommend.scorer import Scores
 log = logging.getLogger(__name__)
 
 FALLBACK = "fallback"
-_KEY, _ROLES = "predict.pairs", ("user", "item")
+_KEY = "predict.pairs"
 _ADDED = {"prediction": T.DoubleType(), "source": T.StringType()}
 
 
@@ -51,16 +52,29 @@ def read_pairs(
     for name in context:
         if not declared_column(table, name):
             log.warning("%s has no column %r, so that part of the context counts as missing.", _KEY, name)
-    added = {"context": values.context(table, context)} if context else {}
-    rows = select_ids(table, settings, _ROLES, types, _KEY, keep=True, more=list(added.values()))
-    own = rows.schema.fields[: -2 - len(added)]
+    ids = id_columns(table, settings, types)
+    columns = [declared_column(table, name) for name in context]
+    scan = table.scan(list(table.types))
     with reading(_KEY):
-        source, _ = runner.read_table(rows.toDF(*map(str, range(len(own))), *_ROLES, *added))
+        source, _, _ = runner.read_rows(scan, partial(_parse, table.origin, list(table.types), ids, columns))
+    roles = {} if table.header else {each.name: role for role, each in ids.items()}
     # A column that has the name of an added one is kept beside it.
     fields = [
-        T.StructField(f"input_{f.name}" if f.name.lower() in _ADDED else f.name, f.dataType) for f in own
+        T.StructField(f"input_{name}" if name.lower() in _ADDED else roles.get(name, name), scan.types[name])
+        for name in table.types
     ]
-    return Pairs(source, fields, bool(recast_roles(table, settings, _ROLES, types)), bool(context))
+    return Pairs(source, fields, any(each.own != each.target for each in ids.values()), bool(context))
+
+
+def _parse(
+    origin: Origin, names: list[str], ids: dict[str, IdColumn], context: list[str | None], rows: pa.Table
+) -> pa.Table:
+    refuse_broken_lines(origin, rows, list(ids.values()))
+    parsed = {str(at): origin.without_blanks(rows[name]) for at, name in enumerate(names)}
+    parsed |= {role: each.read(rows)[0] for role, each in ids.items()}
+    if context:
+        parsed["context"] = values.contexts(rows, context).dictionary_decode()
+    return pa.table(parsed)
 
 
 @dataclass(frozen=True)

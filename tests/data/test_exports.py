@@ -1,11 +1,12 @@
 """Public data sets, as their makers ship them."""
 
+import pyarrow as pa
 import pytest
 
-from spark_rec.data.profile import Flaw
 from spark_rec.data.settings import InputSettings
 from spark_rec.data.sources import read_table
 from spark_rec.errors import DataError
+from tests.data.conftest import raw_rows
 
 pytestmark = pytest.mark.slow
 
@@ -30,7 +31,7 @@ pytestmark = pytest.mark.slow
 )
 def test_ratings(load, real_data, file, options, rows, kind, scale, first):
     result = load(real_data / "exports" / file, **options)
-    assert (len(result.rows), result.profile.flaws, result.rows[0][:2]) == (rows, {}, first)
+    assert (len(result.rows), result.skipped, result.rows[0][:2]) == (rows, {}, first)
     assert (result.feedback.kind, result.feedback.scale) == (kind, scale)
 
 
@@ -41,9 +42,13 @@ def test_book_crossing_needs_its_encoding(load, real_data):
 
 def test_online_retail_keeps_returns_and_skips_guests(load, real_data):
     result = load(real_data / "exports/online-retail/online_retail.csv.gz")
-    assert result.ratings.columns == {"user": "CustomerID", "item": "StockCode", "rating": "Quantity"}
-    assert (result.profile.rows_read, result.profile.skipped) == (541_909, {Flaw.NO_USER: 135_080})
-    assert (result.feedback.kind, result.profile.low) == ("counts", -80_995)
+    assert list(result.summary["columns"].values()) == ["CustomerID", "StockCode", "Quantity", "InvoiceDate"]
+    assert (result.summary["rows_read"], result.skipped) == (541_909, {"no user": 135_080})
+    assert (result.feedback.kind, min(row[2] for row in result.rows)) == ("counts", -80_995)
+    assert result.summary["times"] == {
+        "first": "2010-12-01T08:26:00+00:00",
+        "last": "2011-12-09T12:50:00+00:00",
+    }
 
 
 @pytest.mark.parametrize(
@@ -57,4 +62,7 @@ def test_online_retail_keeps_returns_and_skips_guests(load, real_data):
 def test_side_tables(spark, real_data, file, columns, rows):
     table = read_table(spark, str(real_data / "exports" / file), InputSettings(), "side")
     assert list(table.types) == columns
-    assert table.frame.where(table.broken_line(columns).isNull()).select(*columns).distinct().count() == rows
+    found = pa.concat_tables(raw_rows(table.scan(columns)))
+    assert (
+        len(found.group_by(columns).aggregate([])) == rows and not table.origin.broken(found, columns).any()
+    )

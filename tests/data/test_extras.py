@@ -6,24 +6,17 @@ from types import SimpleNamespace
 import pytest
 from pyspark.sql.types import LongType
 
+from spark_rec.data.columnar import frame_table
 from spark_rec.data.dialect import sniff
 from spark_rec.data.features import title_column
 from spark_rec.data.links import link_settings
 from spark_rec.data.settings import InputSettings
-from spark_rec.data.sources import Table, read_table
-from spark_rec.engine.dataflow import Source
+from spark_rec.data.sources import read_table
 from spark_rec.engine.extras import read_extras
 from spark_rec.engine.threads import ThreadEngine
 from spark_rec.errors import DataError
-from spark_rec.jvm.conf import overriding
+from tests.data.conftest import InProcess
 from tests.local import cells
-
-
-def _scan(rows, convert, *_):
-    with overriding(rows.sparkSession, {"spark.sql.legacy.javaCharsets": "true"}):
-        table = rows.toArrow()
-    chunks, notes = zip(convert(table), strict=True) if len(table) else ((), ())
-    return Source(list(chunks)), list(notes)
 
 
 @pytest.fixture
@@ -33,9 +26,9 @@ def entries(spark, write):
     def entries(name, source, **options):
         settings, key = InputSettings(**options), f"input.{name}"
         is_text = isinstance(source, str | bytes)
-        table = read_table(spark, str(write(source)), settings, key) if is_text else Table.of(source, key)
+        table = read_table(spark, str(write(source)), settings, key) if is_text else frame_table(source, key)
         types = {"user": LongType(), "item": LongType()}
-        tables = read_extras(SimpleNamespace(read=_scan), {key: table}, settings, types)
+        tables = read_extras(InProcess(spark), {key: table}, settings, types)
         return cells(getattr(tables, name).blocks(ThreadEngine(2, 1 << 30)))
 
     return entries

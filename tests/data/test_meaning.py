@@ -1,12 +1,8 @@
-import logging
-from types import SimpleNamespace
-
 import numpy as np
-import pyarrow as pa
 import pytest
 
 from spark_rec.data.meaning import settle_feedback
-from spark_rec.data.profile import screen
+from spark_rec.data.profile import tally
 from spark_rec.data.settings import InputSettings
 from spark_rec.errors import DataError
 
@@ -15,11 +11,9 @@ STARS = RANDOM.integers(1, 6, 500).tolist()
 PLAYS = np.ceil(RANDOM.lognormal(4, 1.5, 500)).tolist()
 
 
-def settle(values, name="weight", users=None, **options):
-    users = pa.array(users or [1] * len(values), pa.int64())
-    _, profile = screen(pa.table({"user": users, "item": users, "value": np.array(values, np.float32)}))
-    ratings = SimpleNamespace(columns={"rating": name}, key="input.path")
-    return settle_feedback(profile, ratings, InputSettings(**options))
+def settle(values, name="weight", **options):
+    profile = tally(len(values), np.array(values, np.float32), None)
+    return settle_feedback(profile, name, "input.path", InputSettings(**options))
 
 
 @pytest.mark.parametrize(
@@ -29,7 +23,7 @@ def settle(values, name="weight", users=None, **options):
         (STARS, "quantity", "counts"),
         ([0, 0, 0, 1], "label", "ratings"),
         ([-1, 1, 1], "vote", "ratings"),
-        ([0] * 60 + [5, 7, 8, 8, 9, 10] * 6, "3", "ratings"),
+        ([0] * 60 + [1, 7, 8, 8, 9, 10] * 6, "3", "ratings"),
         (RANDOM.uniform(-10, 10, 500).tolist(), "3", "ratings"),
         (RANDOM.integers(0, 101, 500).tolist(), "score", "ratings"),
         (PLAYS, "weight", "counts"),
@@ -51,7 +45,10 @@ def test_name_and_values_tell_the_feedback(values, name, kind):
         ([*STARS, 99], "rating"),
         ([*STARS, 99], "3"),
         ([*STARS, 10], "rating"),
-        ([*STARS, -99], "rating"),
+        ([*STARS, -99, -98, 99], "rating"),
+        ([*STARS, 6, 7], "rating"),
+        ([*STARS, 0], "rating"),
+        ([*RANDOM.uniform(1, 5, 500), 45], "rating"),
         ([1, 2, 3, 4, 5, 4, 3, 99], "rating"),
         ([*STARS, 22, 33, 44, 55, 99], "3"),
         (PLAYS, "rating"),
@@ -77,22 +74,19 @@ def test_declared_feedback_is_not_second_guessed():
     assert settle([0.1, 0.1], feedback="ratings").strength(np.float32([0.1])).tolist() == [1]
 
 
-def test_malformed_rows_stop_above_their_share():
-    values = STARS[:90] + [float("nan")] * 10
-    with pytest.raises(DataError, match=r"(?s)10 of the 100 rows.*nan.*input\.max_malformed"):
-        settle(values)
-    assert settle(values, max_malformed=0.1).kind == "ratings"
+@pytest.mark.parametrize("values", [[*STARS, -1], [*STARS, -99], [*range(11), -1, -1], STARS + [0] * 400])
+def test_a_value_that_may_mean_not_rated_stops(values):
+    with pytest.raises(DataError, match=r"input\.unrated=\[(-1|-99|0)\].*input\.scale"):
+        settle(values, "rating")
 
 
-def test_empty_ids_are_logged_but_not_malformed(caplog):
-    with caplog.at_level(logging.INFO):
-        settle(STARS[:100], users=[1] * 40 + [None] * 60)
-    assert "Skipped 60 rows (no user)" in caplog.text
-    assert "Read 40 rows as ratings from 1 to 5, with likes above 3" in caplog.text
+def test_many_zeros_that_change_no_like_are_only_noted():
+    ten = RANDOM.integers(1, 11, 500).tolist()
+    assert settle(ten + [0] * 800, "rating").unclear_zero
+    assert not settle(ten + [0] * 40, "rating").unclear_zero
+    assert not settle(ten + [0] * 800, "rating", scale=[0, 10]).unclear_zero
 
 
-def test_no_rows_stop():
-    with pytest.raises(DataError, match="is empty"):
-        settle([])
-    with pytest.raises(DataError, match="no usable row"):
-        settle([1], users=[None])
+def test_rare_ends_of_a_usual_scale_are_real():
+    assert settle([1, 2] + [3, 4, 5, 5] * 200, "rating").scale == (1, 5)
+    assert settle(RANDOM.normal(3, 1, 2000), "rating").kind == "ratings"

@@ -6,9 +6,9 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow import orc
 
-from spark_rec.data.ratings import prepare_ratings
+from spark_rec.data.failures import reading
 from spark_rec.data.settings import InputSettings
-from spark_rec.data.sources import read_table, reading
+from spark_rec.data.sources import read_table
 from spark_rec.errors import DataError
 
 IDS = [1, 2**32 + 1, 2**53, 2**53 + 1, 2**63 - 1, -1]
@@ -45,13 +45,6 @@ def test_partitioned_folder(load, write, tmp_path):
     assert sorted(load(tmp_path / "all").rows) == [("1", "a"), ("2", "b")]
 
 
-def test_files_whose_columns_are_in_another_order(load, write, tmp_path):
-    write("user,item\n1,a\n", "a.csv")
-    write("item,user\nb,2\n", "b.csv")
-    with pytest.raises(DataError, match="order their columns differently"):
-        load(tmp_path)
-
-
 @pytest.mark.parametrize(
     ("content", "name", "message"),
     [
@@ -77,12 +70,11 @@ def test_missing_and_empty_paths(load, tmp_path):
         load(tmp_path)
 
 
-def test_a_truncated_parquet_file_stops_the_scan(spark, tmp_path):
+def test_a_truncated_parquet_file_stops_the_job(load, tmp_path):
     pq.write_table(EVENTS, tmp_path / "a.parquet")
     (tmp_path / "b.parquet").write_bytes((tmp_path / "a.parquet").read_bytes()[:-20])
-    rows = prepare_ratings(read_table(spark, str(tmp_path), InputSettings()), InputSettings()).rows
-    with pytest.raises(DataError, match=r"b\.parquet"), reading():
-        rows.mapInArrow(lambda batches: batches, rows.schema).collect()
+    with pytest.raises(DataError, match=r"b\.parquet"):
+        load(tmp_path)
 
 
 @pytest.mark.parametrize("multiline", [False, True])
@@ -99,20 +91,27 @@ def test_other_failures_are_not_blamed_on_the_input(spark):
     assert not isinstance(caught.value, DataError)
 
 
-def test_text_is_prepared_with_no_job_and_stays_splittable(spark, write):
+def test_text_is_opened_with_no_job_and_stays_splittable(spark, write):
     path = write("user,item,rating\n" + "1,2,3\n" * 1_500_000)
     spark.sparkContext.setJobGroup("prepare", "")
-    rows = prepare_ratings(read_table(spark, str(path), InputSettings()), InputSettings()).rows
+    scan = read_table(spark, str(path), InputSettings()).scan(["user"])
     assert not spark.sparkContext.statusTracker().getJobIdsForGroup("prepare")
-    assert rows.rdd.getNumPartitions() > 1
+    assert scan.frame.rdd.getNumPartitions() > 1
 
 
 @pytest.mark.parametrize(
-    "mark, part", [("_delta_log/0.json", "day=1"), ("metadata/v1.metadata.json", "data")]
+    "mark, part",
+    [
+        ("_delta_log/0.json", "day=1"),
+        ("metadata/v1.metadata.json", "data"),
+        (".hoodie/hoodie.properties", "day=1"),
+        ("2024/.hoodie_partition_metadata", "2024"),
+    ],
 )
-def test_a_part_of_a_delta_or_iceberg_table_is_refused(load, write, tmp_path, mark, part):
+def test_a_part_of_a_table_format_is_refused(load, write, tmp_path, mark, part):
     write("{}", mark)
-    (tmp_path / part).mkdir()
+    (tmp_path / part).mkdir(exist_ok=True)
     pd.DataFrame({"user": [1], "item": [2]}).to_parquet(tmp_path / part / "rows.parquet")
-    with pytest.raises(DataError, match="deleted rows"):
-        load(tmp_path / part)
+    for path in (tmp_path / part, tmp_path / part / "rows.parquet", tmp_path / "*"):
+        with pytest.raises(DataError, match="deleted rows"):
+            load(path)

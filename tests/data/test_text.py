@@ -2,8 +2,7 @@ import gzip
 
 import pytest
 
-from spark_rec.data.profile import Flaw
-from spark_rec.data.text import HEAD_BYTES
+from spark_rec.data.text import BLOCK_BYTES, HEAD_BYTES
 from spark_rec.errors import ConfigError, DataError
 
 CLEAN = "user,item,rating,timestamp\n1,007,4.5,1714003200\n2,Zoë,1,1714089600\n"
@@ -29,7 +28,7 @@ SPELLINGS = {
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_every_spelling_gives_the_clean_rows(load, write, spelling):
     result = load(write(SPELLINGS[spelling]))
-    assert (result.rows, result.feedback.scale, result.profile.flaws) == (ROWS, (1, 4.5), {})
+    assert (result.rows, result.feedback.scale, result.skipped) == (ROWS, (1, 4.5), {})
 
 
 def test_gzip(load, write):
@@ -54,7 +53,7 @@ def test_text_ids_are_unchanged(load, write):
     result = load(write("user,item\n" + "".join(f"{line},x\n" for line in lines)))
     expected = ["007", "7", "NA", "null", "a,b", "Zoë", "🎬", "#1", 'say "hi"', "two\nlines", "c:\\"]
     assert [user for user, _ in result.rows] == expected
-    assert result.profile.skipped == {Flaw.NO_USER: 1}
+    assert result.skipped == {"no user": 1}
 
 
 def test_a_stray_quote_swallows_no_line(load, write):
@@ -97,19 +96,42 @@ def test_bad_bytes_beyond_the_head_merge_no_ids(load, write):
         load(write(((line % ("x" * 100)) * 1200 + line % "é").encode("latin-1")))
 
 
-def test_bad_rows_are_skipped_by_reason(load, write):
-    bad = ",a,4,x\n1,,4,x\n1,a,NaN,x\n1,a,inf,x\n1,a,abc,x\n1,a,6,x\n1,a,4,5,x\ngarbage\n"
-    result = load(
-        write("user,item,rating,note\n" + "1,a,0,x\n2,b,-1\n" * 5 + bad), scale=[-1, 5], max_malformed=0.5
-    )
+def test_bad_rows_are_skipped_by_reason_and_only_their_places_are_shown(load, write, caplog):
+    bad = ",a,4,x\n1,,4,x\n1,a,inf,x\n1,a,secret,x\n\n1,a,6,x\n1,a,4,secret,x\nsecret\n"
+    text = "user,item,rating,note\n" + "1,a,0,x\n2,b,-1\n" * 5 + bad
+    result = load(write(text), scale=[-1, 5], max_malformed=0.5)
     assert set(result.rows) == {("1", "a", 0), ("2", "b", -1)}
-    assert result.profile.samples == {
-        Flaw.BROKEN_LINE: ["1,a,4,5,x", "garbage"],
-        Flaw.NO_USER: [", a, 4"],
-        Flaw.NO_ITEM: ["1, , 4"],
-        Flaw.BAD_VALUE: ["1, a, abc", "1, a, inf", "1, a, nan"],
-        Flaw.OFF_SCALE: ["1, a, 6"],
+    lines = {
+        "line does not fit the columns": [18, 19],
+        "no user": [12],
+        "no item": [13],
+        "value is not a finite number": [14, 15],
+        "rating outside the scale": [17],
     }
+    assert {reason: found["samples"] for reason, found in result.summary["skipped"].items()} == {
+        reason: [f"ratings.csv, line {line}" for line in own] for reason, own in lines.items()
+    }
+    with pytest.raises(DataError, match=r"(?s)5 of the 17 rows.*line 18.*input\.max_malformed") as refusal:
+        load(write(text), scale=[-1, 5])
+    assert "line 18" in caplog.text and "secret" not in f"{caplog.text}{result.summary}{refusal.value}"
+
+
+def test_padding_counts_only_inside_quotes(load, write):
+    text = 'user,item\n a ," b "\n "c, d" ,e\t\n'
+    assert load(write(text)).rows == [("a", " b "), ("c, d", "e")]
+
+
+def test_a_separator_of_two_characters_stays_inside_quotes(load, write):
+    assert load(write('user::item\n1::"a::b"\n2::c\n')).rows == [("1", "a::b"), ("2", "c")]
+
+
+def test_a_row_with_only_other_columns_is_counted(load, write):
+    assert load(write("user,item,note\n1,a,x\n2,b,\n,,\n,,x\n")).skipped == {"no user": 1}
+
+
+def test_a_binary_file_is_named_as_the_cause(load, write):
+    with pytest.raises(DataError, match="not a text file"):
+        load(write(b"MATLAB 5.0" + bytes(range(256)) * 4))
 
 
 def test_unquoted_decimal_commas_are_not_misread(load, write):
@@ -127,7 +149,7 @@ def test_thousands_need_the_decimal_mark(load, write, thousand, decimal):
 
 def test_ambiguous_dates_need_their_format(load, write):
     path = write("user,item,rating,date\n1,a,1,03/04/2024\n1,a,5,04/03/2024\n")
-    with pytest.raises(DataError, match=r"03/04/2024.*input\.date_format"):
+    with pytest.raises(DataError, match=r"day or with the month.*input\.date_format"):
         load(path)
     first, second = load(path, date_format="dd/MM/yyyy").rows
     assert first[3] > second[3]
@@ -152,11 +174,11 @@ def test_a_wide_matrix_is_refused(load, write, matrix):
 def test_json_numbers_keep_their_type(load, write):
     result = load(write('{"user": 9007199254740993, "item": "a"}\n' * 30 + '{"user": 1, "it\n'))
     assert set(result.rows) == {(2**53 + 1, "a")}
-    assert result.profile.skipped == {Flaw.BROKEN_LINE: 1}
+    assert result.skipped == {"line does not fit the columns": 1}
 
 
-def test_a_field_past_the_limit_is_refused(load, write):
+def test_a_row_past_the_limit_is_refused(load, write):
     rows = "user,item,review\n" + "1,a,fine\n" * 20_000
-    assert len(load(write(rows + f"2,b,{'x' * 1_000_000}\n")).rows) == 20_001
-    with pytest.raises(DataError, match="longer than 1,048,576 characters"):
-        load(write(rows + f"2,b,{'x' * 1_100_000}\n"))
+    assert len(load(write(rows + f"2,b,{'x' * 2_000_000}\n")).rows) == 20_001
+    with pytest.raises(DataError, match="longer than 8 MB"):
+        load(write(gzip.compress(f"{rows}2,b,{'x' * 4 * BLOCK_BYTES}\n".encode(), 1), "long.csv.gz"))

@@ -158,15 +158,18 @@ def test_names_stay_text(spark, target, postgres):
         target.publish({odd: [text], "nested": [{"x": 1}]})
     assert target.read(odd, "nested") == [("new", '{"x":1}')]
     table = read_table(spark, target.output["table"], InputSettings(password=postgres.password))
-    assert table.frame.columns == [odd, "nested"]
+    assert list(table.types) == [odd, "nested"]
 
 
 def test_a_query_gives_the_input_and_no_other_table(spark, target, postgres):
     source, _ = target.source()
     query = f"SELECT * FROM {target.name}_events WHERE item = 'a' -- the best seller"
     settings = InputSettings(query=query, password=postgres.password)
-    assert pairs(read_table(spark, postgres.url(), settings).frame) == [(1, "a"), (2, "a")]
-    assert pairs(read_table(spark, source, settings, "recommend.deny").frame) == EVENTS
+    assert pairs(read_table(spark, postgres.url(), settings).scan(["user", "item"]).frame) == [
+        (1, "a"),
+        (2, "a"),
+    ]
+    assert pairs(read_table(spark, source, settings, "recommend.deny").scan(["user", "item"]).frame) == EVENTS
 
 
 def test_a_user_without_rights_is_refused_before_any_work(target, postgres):

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 from pyspark.sql import functions as F
 
 import spark_rec as sr
+from spark_rec.data.columnar import frame_table
 from spark_rec.data.settings import InputSettings
-from spark_rec.data.table import Table
 from spark_rec.engine.blocks import transpose
 from spark_rec.engine.dataflow import each
 from spark_rec.engine.reading import read_history
@@ -66,7 +66,7 @@ def test_every_similarity_equals_a_double_loop(spark, ratings, mode):
         return [(measure, ranked.collect()) for measure, ranked in found]
 
     with Runner(spark, EngineSettings(mode=mode, blocks=2)) as runner:
-        history = read_history(runner, Table.of(ratings, "ratings"), InputSettings())
+        history = read_history(runner, frame_table(ratings, "ratings"), InputSettings())
         runner.lay_out(history.size, 1)
         results = runner.run(program, history)
     baseline = ROWS["value"].mean() + np.add.outer(np.arange(16), np.arange(13)) / 16

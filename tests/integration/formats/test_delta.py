@@ -31,7 +31,8 @@ def test_a_folder_as_output_and_as_input_has_only_its_latest_rows(spark, target,
     target.name = f"delta.`{tmp_path}/lake/lists`"
     target.sink().check()
     CopyPromises().test_a_copy_that_fails_halfway_changes_nothing(target)
-    assert read_table(spark, f"{tmp_path}/lake/lists", InputSettings()).frame.collect() == [("second",)]
+    table = read_table(spark, f"{tmp_path}/lake/lists", InputSettings())
+    assert table.scan(list(table.types)).frame.collect() == [("second",)]
 
 
 def test_a_folder_of_other_files_is_left_alone(target, tmp_path):

@@ -6,12 +6,13 @@ import pyarrow.parquet as pq
 import pytest
 from pyspark.sql import functions as F
 
+from spark_rec.data.columnar import frame_scan
 from spark_rec.data.failures import reading
-from spark_rec.engine.parquet import ArrowScan
 from spark_rec.engine.runner import Runner
 from spark_rec.engine.settings import EngineSettings
 from spark_rec.errors import DataError
 from spark_rec.jvm.conf import overriding
+from tests.data.conftest import raw_rows
 
 ROWS = pa.table(
     {
@@ -47,9 +48,9 @@ def folder(tmp_path_factory):
 )
 def test_plain_columns_are_read_by_arrow(spark, folder, columns):
     frame = spark.read.parquet(str(folder)).selectExpr(*columns)
-    scan = ArrowScan.of(frame)
-    found = pa.Table.from_batches(batch for task in range(len(scan.tasks)) for batch in scan.batches(task))
-    assert len(scan.tasks) == 2
+    scan = frame_scan(frame)
+    found = pa.concat_tables(raw_rows(scan))
+    assert scan.batches and scan.frame.count() == 2
     assert sorted(map(str, found.to_pylist())) == sorted(map(str, frame.toArrow().to_pylist()))
 
 
@@ -67,14 +68,14 @@ def test_plain_columns_are_read_by_arrow(spark, folder, columns):
     ],
 )
 def test_anything_computed_is_left_to_spark(spark, folder, change):
-    assert ArrowScan.of(change(spark.read.parquet(str(folder)))) is None
+    assert frame_scan(change(spark.read.parquet(str(folder)))).batches is None
 
 
-@pytest.mark.parametrize("other", [{"ID": [1]}, {"id": ["007"]}, {"id": pa.array([1], pa.uint32())}])
+@pytest.mark.parametrize("other", [{"ID": [1]}, {"id": ["007"]}, {"id": pa.array([1], pa.int32())}])
 def test_files_that_differ_are_left_to_spark(spark, tmp_path, other):
     pq.write_table(pa.table({"id": [1]}), tmp_path / "a.parquet")
     pq.write_table(pa.table(other), tmp_path / "b.parquet")
-    assert ArrowScan.of(spark.read.schema("id long").parquet(str(tmp_path))) is None
+    assert frame_scan(spark.read.schema("id long").parquet(str(tmp_path))).batches is None
 
 
 def test_a_damaged_page_names_its_file(spark, tmp_path):
@@ -83,7 +84,7 @@ def test_a_damaged_page_names_its_file(spark, tmp_path):
     damaged = bytearray(file.read_bytes())
     damaged[2000] ^= 1
     file.write_bytes(damaged)
-    assert ArrowScan.of(spark.read.option("ignoreCorruptFiles", True).parquet(str(file))) is None
+    assert frame_scan(spark.read.option("ignoreCorruptFiles", True).parquet(str(file))).batches is None
     with (
         Runner(spark, EngineSettings()) as runner,
         pytest.raises(DataError, match=r"Cannot read .*a\.parquet: .*\nIt is damaged"),
@@ -94,13 +95,13 @@ def test_a_damaged_page_names_its_file(spark, tmp_path):
 
 def test_a_file_that_is_replaced_meanwhile_is_refused(spark, tmp_path):
     pq.write_table(pa.table({"id": range(10)}), file := tmp_path / "a.parquet")
-    scan = ArrowScan.of(spark.read.schema("id long").parquet(str(file)))
+    scan = frame_scan(spark.read.schema("id long").parquet(str(file)))
     pq.write_table(pa.table({"id": range(100)}), file, row_group_size=10)
-    with pytest.raises(OSError, match="has changed"):
-        list(scan.batches(0))
+    with pytest.raises(DataError, match="has changed"):
+        raw_rows(scan)
 
 
 def test_a_session_with_keys_is_left_to_spark(spark, folder):
     frame = spark.read.parquet(str(folder)).select("id")
     with overriding(spark, {"parquet.crypto.factory.class": "some.Factory"}):
-        assert ArrowScan.of(frame) is None
+        assert frame_scan(frame).batches is None
