@@ -1,8 +1,11 @@
+import re
+
 import pytest
 
 from spark_rec import environment
 from spark_rec.config import load_job
 from spark_rec.errors import ConfigError
+from spark_rec.jvm import session
 from spark_rec.storage.redaction import redact
 
 
@@ -39,3 +42,10 @@ def test_a_missing_variable_is_named(monkeypatch):
     monkeypatch.setenv("KEY", "")
     with pytest.raises(ConfigError, match=r"input\.path refers to the environment variable KEY"):
         load_job(None, ["input.path=${KEY}"])
+
+
+def test_spark_hides_a_key_whose_value_came_from_the_environment(spark, monkeypatch):
+    monkeypatch.setenv("STORE_ACCESS", "an-account-key")
+    options = load_job(None, ["spark.hadoop.fs.azure.account.key.shop=${STORE_ACCESS}", "spark.a=b"]).spark
+    hidden = session._settings(options, {}, submitted=False).get("spark.redaction.regex")
+    assert [bool(re.search(hidden, key)) for key in (*options, "spark.my.password")] == [True, False, True]

@@ -13,6 +13,7 @@ from typing import Any
 from pyspark import SparkConf, SparkContext
 from pyspark.sql import SparkSession
 
+from spark_rec.environment import is_referenced
 from spark_rec.jvm.compiler import compile_lightly
 from spark_rec.jvm.daemon import ALLOCATOR, standby
 from spark_rec.jvm.launch import JVM_FLAGS, own_jvm
@@ -44,6 +45,7 @@ _LOCAL = {
 }
 # What spark-submit sets when it is told nothing. The job file may replace these.
 _UNCHOSEN = {"spark.master": "local[*]"}
+_REDACTION, _SPARKS_REDACTION = "spark.redaction.regex", "(?i)secret|password|token|access[.]?key"
 _TOO_LATE = re.compile(r"spark\.(driver\.(memory|extra)|jars\.packages)")
 
 
@@ -84,6 +86,9 @@ def _settings(options: Mapping[str, str], workers: Mapping[str, str], submitted:
             log.warning("The job's %s is ignored, because the JVM has started. Give it to spark-submit.", key)
         else:
             conf.set(key, value)
+    if secret_keys := [re.escape(key) for key, value in options.items() if is_referenced(key, value)]:
+        # Spark's UI and event log hide only the keys whose names it suspects.
+        conf.set(_REDACTION, "|".join([conf.get(_REDACTION, _SPARKS_REDACTION), *secret_keys]))
     defaults = dict(_EVERYWHERE)
     if is_local_master(conf.get("spark.master", "local[*]")):
         defaults |= {**_LOCAL, **workers}

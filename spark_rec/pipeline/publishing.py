@@ -17,6 +17,7 @@ from spark_rec.engine.dataflow import Engine
 from spark_rec.engine.extras import Extras
 from spark_rec.engine.history import History
 from spark_rec.engine.runner import Runner
+from spark_rec.engine.sizing import list_width
 from spark_rec.evaluation.job_file import job_text
 from spark_rec.jvm.checkpoints import durable_on_clusters
 from spark_rec.models import DEFAULT
@@ -81,8 +82,7 @@ def publish(spark: SparkSession, job: Job, question: Question | None) -> dict[st
         summary = _input_summary(start.history) if start.history else None
         gates.check_input_age(summary, run.as_of)
         _check_metrics(spark, job, gates)
-        # While lists are merged, an entry takes the room of two factors.
-        listed = 2 * job.recommend.top_n if question and question.asks == "lists" else 0
+        listed = list_width(job.recommend.top_n) if question and question.asks == "lists" else 0
         layout = runner.lay_out(start.size, max(start.model.width, listed))
         fitted, answers, glimpse = runner.run(_program, start, asked, reporter.sampler)
         manifest = {

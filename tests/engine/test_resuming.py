@@ -134,7 +134,7 @@ def test_the_hash_of_a_row_tells_nulls_apart_and_takes_any_column(spark):
         "SELECT *, map(1, n) AS `a.b` FROM VALUES ('x', NULL, 1), (NULL, 'x', 1), ('x', NULL, 2), "
         "('x', NULL, 1) AS t(first, second, n)"
     ).drop("n")
-    hashes = [row[-1] for row in resuming._with_hashes(rows).collect()]
+    hashes = resuming._hashes(rows.toArrow().to_struct_array().combine_chunks()).tolist()
     assert len(set(hashes)) == 3
     assert hashes[0] == hashes[3]
 
