@@ -137,3 +137,12 @@ def test_a_released_model_says_so(ratings):
         pass
     with pytest.raises(sr.ConfigError, match="released"):
         released.recommend()
+
+
+def test_evaluate_takes_the_keys_of_the_lists(spark, ratings):
+    test, options = ratings.where("item = 3"), {"metrics": ["recall@1"], "feedback": "events"}
+    lists = {"exclude_seen": False, "allow": test.select("item"), "recommend": {"users": test.limit(2)}}
+    result = sr.evaluate(sr.Popular(), ratings, test, **options, **lists)
+    assert (result["popular"], result.counts["test_users"]) == ({"recall@1": 1}, 2)
+    with pytest.raises(sr.ConfigError, match="holdout and a test table"):
+        sr.evaluate(sr.Popular(), ratings, test, holdout="3 days")

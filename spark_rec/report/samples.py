@@ -76,7 +76,7 @@ class Sampler:
         seen = each(_rows, seen, ids)
         trained = replace(trained, users=each(_among, trained.users, ids))
         if lists is None:
-            lists = trained.lister().lists(seen, ids_of(trained.items), _SHOWN)
+            lists = trained.lister().lists(each(Block.only_seen, seen), ids_of(trained.items), _SHOWN)
         lists = each(_heads, lists, ids)
 
         items = each(lambda block, part: _joined([block.column_ids, part.ranked.candidates]), seen, lists)
@@ -166,7 +166,8 @@ def _describe(
         items = ranked.candidates.take(ranked.indices[row, : ranked.lengths[row]]).to_pylist()
         causes = [because(row, place) for place in range(len(items))]
         cited = {cause for some in causes for cause in some} if role == "item" else set()
-        best = sorted(history, key=lambda item: (-history[item], item not in cited))[:_SHOWN]
+        values = {item: value for item, value in history.items() if not np.isnan(value)}
+        best = sorted(history, key=lambda item: (-values.get(item, -np.inf), item not in cited))[:_SHOWN]
         listed = [
             Listed(
                 title(item),
@@ -176,7 +177,7 @@ def _describe(
             )
             for place, item in enumerate(items)
         ]
-        shown = [Seen(title(item), None if feedback.kind == "events" else history[item]) for item in best]
+        shown = [Seen(title(item), None if feedback.kind == "events" else values.get(item)) for item in best]
         users.append(SampleUser(_text(user), len(history), len(liked), shown, listed, role))
     return users
 

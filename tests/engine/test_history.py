@@ -5,8 +5,12 @@ import pandas as pd
 import pytest
 
 import spark_rec as sr
+from spark_rec.engine.dataflow import Source
 from spark_rec.engine.threads import ThreadEngine
-from tests.local import EVENTS, Local, cells, history
+from spark_rec.recommend.filters import Filters
+from spark_rec.recommend.settings import RecommendSettings
+from spark_rec.storage.saved import Saved, describe, model_tables
+from tests.local import EVENTS, Local, cells, history, to_pandas
 from tests.samples import shop_events
 
 PAIR = ["user", "item"]
@@ -47,3 +51,31 @@ def test_a_history_with_no_signal_at_all_gets_the_fallback(model):
     table = Local(model, SHOP, EVENTS).recommend(ratings=DISLIKER)
     assert set(table["source"]) == {"popular"}
     assert 1 not in set(table["item"])
+
+
+def test_audiences_may_hold_those_who_only_viewed():
+    local = Local(sr.IALS(rank=2, iterations=2), SHOP, EVENTS)
+    table = to_pandas(local.fitted.audiences(None, RecommendSettings(), Filters()))
+    assert table.merge(SEEN, on=PAIR).empty
+    assert not table.merge(VIEWED, on=PAIR).empty
+
+
+@pytest.mark.parametrize("marked", [True, False], ids=["with views", "without the column seen"])
+def test_a_saved_history_gives_the_same_lists(marked):
+    local = Local(sr.IALS(rank=2, iterations=2), SHOP if marked else SEEN, EVENTS)
+    fitted, before = local.fitted, local.recommend(explain=True)
+    trained, outputs = fitted.trained, model_tables(fitted, 0)
+    chunks = {
+        name: [rows for part in output.parts.collect() for rows in output.as_rows(part)]
+        for name, output in outputs.items()
+    }
+    if not marked:
+        chunks["history"] = [rows.drop_columns("seen") for rows in chunks["history"]]
+    summaries = {name: output.summary for name, output in outputs.items()}
+    description = describe(fitted) | {"shared": trained.shared, "tables": summaries}
+    sources = {name: Source(own) for name, own in chunks.items()}
+    saved = Saved(
+        trained.model, trained.feedback, trained.shape, fitted.types, description, sources, trained.extras
+    )
+    local.fitted = saved.restore(local.engine)
+    pd.testing.assert_frame_equal(local.recommend(explain=True), before)

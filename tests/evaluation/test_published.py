@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 import spark_rec as sr
+from spark_rec import pipeline
+from spark_rec.config import load_job
 from spark_rec.data.settings import moment
 from spark_rec.engine.threads import ThreadEngine
 from spark_rec.errors import DataError
@@ -162,3 +164,47 @@ def test_errors_leave_out_ratings_that_were_trained_on_but_not_items_that_were_o
     rows.loc[:4, "value"] = np.nan
     given = history(pd.concat([rows, rows[:20].assign(value=4.0, time=1.8e9)]))
     assert evaluate(given, sr.Baseline(), split="time", metrics=["rmse"]).counts["test_rows"] == 5
+
+
+def shop_export(folder):
+    path = folder / "online-retail/online_retail.csv.gz"
+    rows = pd.read_csv(path, dtype={"StockCode": str, "InvoiceNo": str}, parse_dates=["InvoiceDate"])
+    rows = rows.dropna(subset="CustomerID").astype({"CustomerID": int})
+    times = (rows["InvoiceDate"] - pd.Timestamp(0)).dt.total_seconds()
+    names = {"CustomerID": "user", "StockCode": "item"}
+    return path, rows.rename(columns=names).assign(time=times), "Quantity", "sum", 0
+
+
+def movie_export(folder):
+    path = folder / "movietweetings/ratings.dat"
+    rows = pd.read_csv(path, sep=":", header=None, usecols=[0, 2, 4, 6], dtype={2: str})
+    return path, rows.set_axis([*PAIR, "rating", "time"], axis=1), "rating", "last", 5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("repeats", [False, True], ids=["new", "repeats"])
+@pytest.mark.parametrize("export", [shop_export, movie_export])
+def test_a_real_export_scores_as_its_backfill_does(spark, real_data, tmp_path, export, repeats):
+    path, rows, value, rule, threshold = export(real_data / "exports")
+    rows = rows.astype(dict.fromkeys(PAIR, str)).sort_values("time")
+    keys = ["model.name=ials", "model.rank=8", "model.iterations=3", "report.enabled=false"]
+    keys += ["engine.blocks=2", f"recommend.exclude_seen={not repeats}"]
+    job = load_job(None, [*keys, f"input.path={path}", "evaluate.split=time", "evaluate.metrics=['ndcg@10']"])
+    result = pipeline.evaluate(spark, job)
+
+    cut = result.split.split()[-2]
+    earlier, later = rows[rows["time"] < moment(cut)], rows[rows["time"] >= moment(cut)]
+    likes = later.groupby(PAIR)[value].agg(rule).loc[lambda values: values > threshold].reset_index()
+    likes = likes if repeats else without(likes, earlier)
+    likes[["user"]].drop_duplicates().to_csv(tmp_path / "users.csv", index=False)
+    earlier[[*PAIR, value]].to_csv(tmp_path / "earlier.csv", index=False)
+
+    def published(name, *source):
+        own = [f"output.path={tmp_path / name}", f"recommend.users={tmp_path / 'users.csv'}"]
+        pipeline.recommend(spark, load_job(None, [*keys, *source, *own]))
+        table = pd.read_parquet(tmp_path / name / "recommendations").astype(dict.fromkeys(PAIR, str))
+        return table.sort_values(["user", "rank"], ignore_index=True)
+
+    table = published("alone", f"input.path={tmp_path / 'earlier.csv'}")
+    assert result["ials"]["ndcg@10"] == pytest.approx(ndcg(table, likes), rel=1e-9)
+    assert table.equals(published("until", f"input.path={path}", f"input.until={cut}"))

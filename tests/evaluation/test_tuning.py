@@ -1,3 +1,4 @@
+import json
 import signal
 import subprocess
 import sys
@@ -6,6 +7,7 @@ from itertools import islice
 from statistics import median
 from typing import Annotated
 
+import numpy as np
 import pandas as pd
 import pytest
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
@@ -29,7 +31,7 @@ from spark_rec.models.measure import Rules
 from spark_rec.pipeline.tuning import check_tuning, tune
 from spark_rec.ranges import Among, Around, Between, ranges_of
 from spark_rec.recommend.metrics import Metric
-from tests.local import STARS, cells, extra_tables, history, situated
+from tests.local import STARS, Local, cells, extra_tables, history, situated
 from tests.samples import random_ratings, two_tastes
 
 ROWS = random_ratings(60, 40)
@@ -137,6 +139,45 @@ def test_a_study_resumes_only_for_the_same_data_and_settings(tmp_path, change, c
     with pytest.raises(ConfigError, match=f"differs from this job in .*{cause}"):
         tuned(**job | change, trials=2)
     assert tuned(**job, rows=ROWS[::-1], blocks=3, trials=2).standing.trials == 2
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ({}, {"top_n": 3}),
+        ({}, {"exclude_seen": False}),
+        ({"deny": [1]}, {"deny": [2]}),
+        ({"allow": [1, 2]}, {}),
+    ],
+    ids=str,
+)
+def test_a_study_resumes_only_for_the_same_lists(tmp_path, first, second):
+    job, local = {"model": IALS(rank=2, iterations=1), "study": tmp_path / "a.study"}, Local(Popular(), ROWS)
+    tuned(**job, rules=local.rules(**first), trials=1)
+    with pytest.raises(ConfigError, match=f"differs from this job in recommend.{min(first | second)}"):
+        tuned(**job, rules=local.rules(**second), trials=1)
+    assert tuned(**job, rules=local.rules(**first, top_n=20), blocks=3, trials=2).standing.trials == 2
+
+
+def test_a_stored_study_resumes_however_it_words_the_same_rows(tmp_path):
+    rng = np.random.default_rng(0)
+    user, item = np.nonzero(rng.random((80, 50)) < 0.3)
+    rows = pd.DataFrame({"user": user, "item": item, "value": rng.integers(1, 6, len(user)) * 1.0})
+    rows["time"] = 1.7e9 + rng.integers(0, 500, len(user)) * 3600
+    job = {"model": IALS(rank=2, iterations=1), "rows": rows, "study": (path := tmp_path / "a.study")}
+    tuned(**job, trials=1)
+    stored = {
+        "the data": [
+            [16693592624125411686, 918660125390782839],
+            "Feedback(kind='ratings', scale=(1.0, 5.0), like_at=3.5, half_life=None, now=None)",
+        ],
+        "the split": "time, holding out the rows after 2023-11-28 03:13:20 UTC",
+    }
+    records = [json.loads(line) for line in path.read_text().splitlines()]
+    [identity] = [record["user_attr"]["identity"] for record in records if "user_attr" in record]
+    identity.update(stored)
+    path.write_text("".join(json.dumps(record, separators=(",", ":")) + "\n" for record in records))
+    assert tuned(**job, trials=2).standing.trials == 2
 
 
 def test_the_rows_that_evaluate_tests_on_have_no_say():

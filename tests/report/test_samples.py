@@ -94,3 +94,9 @@ def test_an_evaluation_shows_every_model_the_same_users_with_their_hits():
     for label, glimpse in evaluation.samples.items():
         recalls = [sum(listed.hit for listed in user.listed) / user.held_out for user in glimpse.users]
         assert np.mean(recalls) == pytest.approx(evaluation[label]["recall@10"])
+
+
+def test_an_item_with_no_rating_is_shown_last_and_without_a_value():
+    rows = [(1, "a", np.nan), (1, "b", 2.0), (2, "c", 5.0)]
+    [user] = [user for user in published(popular(rows))[0].users if user.name == "1"]
+    assert [(seen.title, seen.value) for seen in user.history] == [("b", 2), ("a", None)]
