@@ -31,19 +31,19 @@ def test_a_model_answers_alike_in_more_blocks(name):
     assert model.recommend(100).groupby("user")["item"].agg(set).equals(counts)
 
 
-def test_blocks_keep_their_times_contexts_and_weights():
+def test_blocks_keep_their_contexts_and_weights():
     rows = RATINGS.assign(
         time=np.where(RATINGS.index % 9, RATINGS.index * 1e4, np.nan), place=RATINGS.index % 2
     )
     events = history(situated(rows, ["place"]), half_life="30 days")
-    direct, first = (events.records(ThreadEngine(blocks, 1 << 30, 1), True) for blocks in (3, 2))
+    direct, first = (events.records(ThreadEngine(blocks, 1 << 30, 1)) for blocks in (3, 2))
     for found, wanted in zip(moved(first, 3).collect(), direct.collect(), strict=True):
         assert (found.ids, found.column_ids, found.contexts) == (
             wanted.ids,
             wanted.column_ids,
             wanted.contexts,
         )
-        assert wanted.times is not None
+        assert wanted.weights is not None
         for name in ("indptr", "indices", "values"):
             np.testing.assert_array_equal(getattr(found.matrix, name), getattr(wanted.matrix, name))
-        np.testing.assert_array_equal([found.times, found.weights], [wanted.times, wanted.weights])
+        np.testing.assert_array_equal(found.weights, wanted.weights)
