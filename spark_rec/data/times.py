@@ -64,6 +64,7 @@ class TimeParser:
             cells = pc.replace_substring_regex(cells.cast(pa.string()), r"^(\d+)\.0$", r"\1")
         else:
             with suppress(pa.ArrowInvalid):
+                _floats(cells[:8])  # A cast that fails still goes through every value.
                 counts, dates = self._from_numbers(_floats(cells), votes)
                 return {each: dates if each.digit_dates else counts for each in READINGS}, votes
         numbers, day_first, month_first = self._from_text(cells.combine_chunks(), votes)

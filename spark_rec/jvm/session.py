@@ -45,7 +45,7 @@ _LOCAL = {
 }
 # What spark-submit sets when it is told nothing. The job file may replace these.
 _UNCHOSEN = {"spark.master": "local[*]"}
-_REDACTION, _SPARKS_REDACTION = "spark.redaction.regex", "(?i)secret|password|token|access[.]?key"
+_REDACTION, _SPARKS_REDACTION = "spark.redaction.regex", "(?i)secret|password|token|access[.]?key|credential"
 _TOO_LATE = re.compile(r"spark\.(driver\.(memory|extra)|jars\.packages)")
 
 
