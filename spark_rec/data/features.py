@@ -57,7 +57,7 @@ def is_numeric(table: Table, name: str, settings: InputSettings) -> bool:
     kind = table.types[name]
     if not isinstance(kind, T.StringType):
         return isinstance(kind, T.NumericType | TEMPORAL)
-    head = [value for value in table.head.get(name, ()) if value.lower() not in values.MISSING]
+    head = [value for value in table.head.get(name, ()) if value.lower() not in (*values.MISSING, "-", "?")]
     return (
         holds_dates(table, name)
         or sum(bool(_NUMBER.fullmatch(value.strip(values.SIGNS + " "))) for value in head)

@@ -18,10 +18,12 @@ from spark_rec.data.files import File, disagreement, for_each_file
 from spark_rec.data.names import fit, role_of
 from spark_rec.data.settings import InputSettings
 from spark_rec.data.table import BROKEN, FILE, Origin, Scan, Table
-from spark_rec.data.text import Parsed, text_scan
+from spark_rec.data.text import HEAD_BYTES, Parsed, text_scan
 from spark_rec.errors import DataError
 
 _OBJECT = re.compile(r'^\s*\[?\s*\{\s*"[^"]+"\s*:', re.MULTILINE)
+_FEW_KEYS = 30  # up to which counting each is faster than listing all
+_KEY = re.compile(rb'"([^"\\]+)":')
 
 
 def is_json(text: str) -> bool:
@@ -30,11 +32,15 @@ def is_json(text: str) -> bool:
 
 @dataclass(frozen=True)
 class JsonLayout:
+    file: str
+    keys: frozenset[bytes]
+    """Those in the heads of the table's files, at any depth."""
     spans_lines: bool
     skipped_lines: int = 0
 
     def parse(self, block: bytes, schema: pa.Schema) -> Parsed:
         """Arrow refuses a whole block for one bad line or one value of another type, and Python does not."""
+        self._refuse_late_fields(block)
         count = block.count(b"\n") + 1
         with suppress(pa.ArrowInvalid):
             rows = pyarrow.json.read_json(
@@ -48,6 +54,19 @@ class JsonLayout:
         records = {number: _record(line, fields) for number, line in enumerate(lines) if line.strip()}
         rows = pa.Table.from_pylist(list(records.values()), schema.append(pa.field(BROKEN, pa.bool_())))
         return Parsed(rows, np.array(list(records), np.int64), len(lines))
+
+    def _refuse_late_fields(self, block: bytes) -> None:
+        """Writers leave out null fields, so a rating or an event type may first appear far below the head."""
+        if len(self.keys) <= _FEW_KEYS and block.count(b'":') == sum(
+            block.count(b'"%b":' % key) for key in self.keys
+        ):
+            return
+        for key in sorted({*_KEY.findall(block)} - self.keys):
+            if role_of(key.decode()):
+                raise DataError(
+                    f"The field {key.decode()!r} first appears after the first {HEAD_BYTES // 1024} KB of "
+                    f"{self.file}. Write it in every row, as null where it has no value."
+                )
 
 
 def _record(line: bytes, fields: list[tuple[str, pa.DataType]]) -> dict[str, Any]:
@@ -80,7 +99,8 @@ class _Head:
     """The sets of fields that its objects have."""
     examples: dict[str, list[Any]]
     """For each field, one value of each kind."""
-    layout: JsonLayout
+    keys: frozenset[bytes]
+    ends_in_cr: bool
 
 
 def json_table(
@@ -97,7 +117,12 @@ def json_table(
             for name, value in record.items():
                 examples[name][_kind(value)] = value
         kinds = {name: list(found.values()) for name, found in examples.items()}
-        return _Head(frozenset(map(frozenset, records)), kinds, JsonLayout("\n" not in text))
+        return _Head(
+            frozenset(map(frozenset, records)),
+            kinds,
+            frozenset(_KEY.findall(text.encode())),
+            "\n" not in text,
+        )
 
     heads, values = for_each_file(inspect, files), defaultdict[str, list[Any]](list)
     for head in heads:
@@ -109,7 +134,10 @@ def json_table(
         names = [name for name in wanted if name != FILE]
         for name in names:
             _refuse_renamed(name, files, heads, key)
-        layouts = [head.layout for head in heads]
+        keys = frozenset().union(*(head.keys for head in heads))
+        layouts = [
+            JsonLayout(file.name, keys, head.ends_in_cr) for file, head in zip(files, heads, strict=True)
+        ]
         return text_scan(spark, files, layouts, settings.encoding, {name: types[name] for name in names})
 
     first = _records(head_of(files[0]), files[0], key)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pyspark.sql import types as T
 
 from spark_rec.data.dialect import ONE_PAIR_PER_ROW
-from spark_rec.data.names import feedback_hint, fit, may_be_feedback, words
+from spark_rec.data.names import feedback_hint, fit, is_attribute, may_be_feedback, role_of, words
 from spark_rec.data.settings import InputSettings
 from spark_rec.data.table import Table
 from spark_rec.errors import DataError
@@ -187,14 +187,17 @@ class _Finder:
             "event", [n for n in self._free() if isinstance(table.types[n], T.StringType | T.IntegralType)]
         )
         if missing := [role for role in ("user", "item") if role not in self.roles]:
-            self.doubts.append(f"No name tells the {' or the '.join(missing)} column. {_SHAPE}")
+            keys = " or ".join(f"input.columns.{role}" for role in missing)
+            self.doubts.append(f"No name tells which is {keys}. {_SHAPE}")
             # One word of a longer name, such as `user_id:token`, is enough for a guess.
             for role in filter(self._is_open, (*missing, *["rating"] * (feedback != "events"), "timestamp")):
                 self._guess(
                     role, next((n for n in self._free() if any(fit(w, role) for w in words(n))), None)
                 )
             for role in filter(self._is_open, missing):
-                self._guess(role, next(iter(self._free()), None))
+                self._guess(
+                    role, next((n for n in self._free() if not (role_of(n) or is_attribute(n))), None)
+                )
         if self._is_open("rating") and feedback != "events":
             self._unnamed_value()
         if self._is_open("timestamp"):

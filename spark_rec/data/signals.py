@@ -13,7 +13,7 @@ import pyarrow as pa
 from spark_rec.data.feedback import Feedback
 from spark_rec.data.profile import MOST_TYPES, Profile, Reason, RowKind, row_kinds
 from spark_rec.data.settings import InputSettings
-from spark_rec.errors import DataError
+from spark_rec.errors import ConfigError, DataError
 from spark_rec.settings import nearest
 
 _USUAL = {
@@ -41,6 +41,7 @@ def with_event_types(feedback: Feedback, profile: Profile, settings: InputSettin
             f"The {where} has over {MOST_TYPES} values, too many for event types. Name another column with "
             'input.columns.event, or set it to "" if there is none.'
         )
+    _check_agrees(feedback, settings)
     given = {_plain(name): weight for name, weight in (feedback.events | settings.events).items()}
     weights = {name: given.get(_plain(name), _WEIGHTS.get(_plain(name))) for name in found}
     if None in weights.values() and len({*map(_plain, found), *given}) > 1:
@@ -74,6 +75,14 @@ def with_event_types(feedback: Feedback, profile: Profile, settings: InputSettin
                 f"weight. {nearest(name, usable)}"
             )
     return replace(feedback, events=events, target=list(target))
+
+
+def _check_agrees(model: Feedback, settings: InputSettings) -> None:
+    saved = {_plain(name): weight for name, weight in model.events.items()}
+    if any(saved.get(_plain(name), weight) != weight for name, weight in settings.events.items()):
+        raise ConfigError(f"input.events contradicts the model's weights, {model.events}. Train again.")
+    if settings.target and model.target and {*map(_plain, settings.target)} != {*map(_plain, model.target)}:
+        raise ConfigError(f"input.target contradicts the model's, {', '.join(model.target)}. Train again.")
 
 
 @dataclass(frozen=True)

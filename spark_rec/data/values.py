@@ -1,6 +1,7 @@
 """Numbers and categories from a raw column of any type, in any spelling."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Literal
 
@@ -12,7 +13,7 @@ from spark_rec.errors import DataError
 
 CONTEXT_MARK = "\x1f"
 """Stands between the values of a context's columns."""
-MISSING = ("", "na", "n/a", "nan", "null", "none", "\\n", "-", "?")
+MISSING = ("", "na", "n/a", "nan", "null", "none", "\\n")
 """How writers of text spell a missing number, in lower case."""
 SIGNS = "$€£¥%"
 
@@ -52,8 +53,8 @@ def numbers(cells: pa.ChunkedArray, decimal: Literal[".", ","] | None) -> tuple[
 def _number(text: str, decimal: str | None, marks: Marks) -> float:
     if text.lower() in MISSING:
         return np.nan
-    digits = re.sub(rf"^(-?)[{SIGNS}] ?| ?[{SIGNS}]$", r"\1", text)
-    if re.fullmatch(_GROUPS.format(" \u00a0\u202f") + r"+([.,]\d*)?", digits):
+    digits = re.sub(rf"^(-?)[{SIGNS}] ?| ?[{SIGNS}]$", r"\1", unicodedata.normalize("NFKC", text))
+    if re.fullmatch(_GROUPS.format(" ") + r"+([.,]\d*)?", digits):
         digits = re.sub(r"\s", "", digits)
     if decimal is None:
         if doubt := re.fullmatch(_GROUPS.format(",."), digits):

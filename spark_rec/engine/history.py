@@ -1,5 +1,6 @@
 """A table of interactions, from its stored chunks to blocks of users."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,9 +10,12 @@ from pyspark.sql.types import DataType
 
 from spark_rec.data.feedback import Feedback
 from spark_rec.engine.blocks import Block, Entries, by_pair
+from spark_rec.engine.counts import column_counts
 from spark_rec.engine.dataflow import Blocked, Engine, Source, each
 from spark_rec.engine.sizing import Size
 from spark_rec.engine.trimming import Window, with_minimums
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,19 @@ class History:
     def blocks(self, engine: Engine) -> Blocked[Block]:
         """Return the pairs of all the events."""
         return self.pairs(self.events(engine))
+
+    def log_pairs(self, pairs: Blocked[Block]) -> None:
+        """Count the users, items and repeats of the input, given its `pairs`, and log them."""
+        sizes = each(
+            lambda block, items: np.array([len(block.ids), len(items), len(block.matrix.indices)]),
+            pairs,
+            column_counts(pairs, "users"),
+        )
+        self.log_counts(*sizes.total().tolist())
+
+    def log_counts(self, users: int, items: int, pairs: int) -> None:
+        counts = (f"{count:,}" for count in (users, items, self.size.rows - pairs))
+        log.info("The input has %s users, %s items and %s repeats of a user and item", *counts)
 
     def _scatter(self, engine: Engine, timed: bool = False, baskets: bool = False) -> Blocked[list[Entries]]:
         timed = timed or self.repeats == "latest" or self.window.trims or bool(self.window.half_life)

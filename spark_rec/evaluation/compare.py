@@ -137,10 +137,9 @@ def _folds(
     """Return the split as a sentence, and its folds. Only several folds keep the events alive."""
     history = inputs.history
     if inputs.held:
+        history.log_pairs(history.pairs(events := history.events(engine)))
         log.info("Split: %s", split := "the given test table")
-        return split, [
-            Fold.of(Sides(history, history.events(engine), inputs.held.events(engine)), inputs, lists)
-        ]
+        return split, [Fold.of(Sides(history, events, inputs.held.events(engine)), inputs, lists)]
     splitter = Splitter.of(engine, history, settings, seed, inputs.repeats)
     log.info("Split: %s", splitter)
     if splitter.until:

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from spark_rec.data.calendar import Calendar
 from spark_rec.data.settings import duration, moment
 from spark_rec.engine.blocks import NO_TIME, Entries
 from spark_rec.engine.dataflow import Blocked, Engine, each
 from spark_rec.engine.event_splits import Holdout, Masks, at_time, gap_in_time, is_target, times_of
 from spark_rec.engine.history import History
-from spark_rec.engine.reading import Calendar
 from spark_rec.engine.trimming import Window
 from spark_rec.errors import DataError
 from spark_rec.evaluation.settings import EvaluateSettings, Split
@@ -58,6 +58,7 @@ class Splitter:
                 "with input.columns.timestamp, or choose a split such as per-user."
             )
         events = history.events(engine, settings.reads_times or repeats, kind != "time")
+        history.log_pairs(history.pairs(events))
         baskets = kind != "time" and any(each(lambda part: part.baskets is not None, events).collect())
         holdout = Holdout(repeats, history.window.since, seed)
         chosen = cls(kind or "random", history, events, settings, holdout, baskets=baskets)

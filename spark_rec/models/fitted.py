@@ -66,6 +66,7 @@ class Fitted:
             history = replace(history, repeats=self.repeats)
             records, seen = history.views(trained.users.engine)
             seen = seen or (each(by_pair, records, self.repeats) if given.context else records)
+            history.log_pairs(seen)
         else:
             records, seen, keep_others = each(_nothing, trained.users, trained.items), self.history, True
         if given.links or given.users:
@@ -184,6 +185,10 @@ def fit(
     with stage("Building blocks"):
         records, seen = history.views(engine)
         data = Dataset.of(records, history.feedback, tables.blocks(seen or records) if tables else None)
+    if seen:
+        history.log_pairs(seen)
+    else:
+        history.log_counts(data.shape.users, data.shape.items, data.shape.interactions)
     if not data.shape.interactions:
         raise DataError(
             "No row is left to train on. Check input.since, input.until, input.min_user_rows and "

@@ -54,6 +54,9 @@ def test_new_rows_are_weighed_as_the_models_were(load, write):
     known = load(write(events("view", "buy")), events={"view": 0.5}).feedback
     result = load(write(events("view")), known)
     assert (result.rows, seen(result)) == ([("1", "i0", 0.5)], [False])
+    for contradiction in ({"events": {"view": 2}}, {"target": "view"}):
+        with pytest.raises(ConfigError, match="contradicts"):
+            load(write(events("view")), known, **contradiction)
 
 
 def test_a_count_is_multiplied_by_its_weight(load, write):

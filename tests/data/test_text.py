@@ -18,6 +18,7 @@ SPELLINGS = {
     "a title and blank rows": "My ratings,,,\n\n USER ID , Movie Id,Rating,Timestamp\n,,,\n" + BODY + "\n\n",
     "quotes, a BOM and mixed line ends": '\ufeff"1","007",4.5,"1714003200"\r\n2,Zoë,1,1714089600\n',
     "a repeated header": CLEAN.replace("\n2", "\n\ufeffuser,item,rating,timestamp\n2"),
+    "full-width digits": CLEAN.replace("4.5", "\uff14.\uff15"),
     "milliseconds": CLEAN.replace("00\n", "00000\n"),
     "ISO dates": "1,007,2024-04-25T00:00:00Z,4.5\n2,Zoë,2024-04-26 02:00:00+02:00,1\n",
     "JSON Lines": '{"user":"1","item":"007","rating":4.5,"ts":1714003200}\n\n'
@@ -182,3 +183,10 @@ def test_a_row_past_the_limit_is_refused(load, write):
     assert len(load(write(rows + f"2,b,{'x' * 2_000_000}\n")).rows) == 20_001
     with pytest.raises(DataError, match="longer than 8 MB"):
         load(write(gzip.compress(f"{rows}2,b,{'x' * 4 * BLOCK_BYTES}\n".encode(), 1), "long.csv.gz"))
+
+
+def test_a_json_field_that_first_appears_below_the_head_is_not_ignored(load, write):
+    rows = '{"user": 1, "item": "a", "note": {"time": "x"}}\n' * 4000
+    assert len(load(write(rows + '{"user": 1, "item": "b", "color": "red"}\n')).rows) == 4001
+    with pytest.raises(DataError, match="'event' first appears"):
+        load(write(rows + '{"user": 1, "item": "b", "event": "dislike"}\n'))
