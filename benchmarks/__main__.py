@@ -19,7 +19,7 @@ from benchmarks.suites import DECLARED, SUITES, sections
 from benchmarks.suites.quality import Evaluation
 from benchmarks.suites.targets import plot
 from benchmarks.workspace import MissingDataError, Workspace
-from spark_rec.jvm.session import open_session
+from spark_rec.spark.session.builder import open_session
 
 RESULTS = "benchmarks/results.json"
 PAGES = ("README.md", "docs/benchmarks.md", "docs/quality.md")

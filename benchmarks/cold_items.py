@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from spark_rec.data.feedback import Feedback
-from spark_rec.models.machines.fm import FM
+from spark_rec.dataset.feedback import Feedback
+from spark_rec.models.fm.model import FM
 from tests.local import Local
 
 STARS = Feedback("ratings", (0.5, 5.0), 4.0)

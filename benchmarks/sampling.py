@@ -13,9 +13,9 @@ from benchmarks.program import CORES
 from benchmarks.programs.threads import in_blocks
 from benchmarks.run import ROOT
 from spark_rec import BPR, FBGD, IALS, WARP
-from spark_rec.models.measure import measure
+from spark_rec.metrics.definitions import Metric
+from spark_rec.metrics.measure import measure
 from spark_rec.models.trained import train
-from spark_rec.recommend.metrics import Metric
 
 SPLITS = {"lastfm": "Last.fm", "amazon-toys": "Amazon Toys"}
 RANK, METRIC = 64, "ndcg@10"

@@ -10,29 +10,30 @@ from typing import Any, Self
 
 from pyspark.sql import DataFrame, SparkSession
 
-from spark_rec.data.columnar import frame_table
+from spark_rec.data.loading.filters import read_filters
+from spark_rec.data.loading.history import read_history
+from spark_rec.data.loading.pairs import read_pairs
+from spark_rec.data.loading.side_data import read_side_tables
+from spark_rec.data.readers.columnar import frame_table
+from spark_rec.data.readers.sources import read_table
 from spark_rec.data.settings import InputSettings
-from spark_rec.data.sources import read_table
-from spark_rec.data.table import Table
-from spark_rec.engine.dataflow import each
-from spark_rec.engine.extras import Extras, read_extras
-from spark_rec.engine.history import History
-from spark_rec.engine.reading import read_history
-from spark_rec.engine.runner import Runner
+from spark_rec.data.table import InputTable
+from spark_rec.dataset.history import History
+from spark_rec.dataset.side_data import SideData
+from spark_rec.engine.dataflow import map_blocks
 from spark_rec.engine.settings import EngineSettings
 from spark_rec.engine.sizing import list_width
 from spark_rec.errors import ConfigError
 from spark_rec.evaluation import compare
 from spark_rec.evaluation.results import Evaluation
 from spark_rec.evaluation.settings import EvaluateSettings, TuneSettings
-from spark_rec.jvm.results import Results
 from spark_rec.models.base import Model
 from spark_rec.models.fitted import Fitted, fit
 from spark_rec.models.trained import check_inputs
-from spark_rec.recommend.filter_tables import read_filters
-from spark_rec.recommend.output import Output
-from spark_rec.recommend.predictions import read_pairs
-from spark_rec.recommend.settings import RecommendSettings, SimilarSettings
+from spark_rec.ranking.output import Output
+from spark_rec.ranking.settings import RecommendSettings, SimilarSettings
+from spark_rec.spark.execution.results import Results
+from spark_rec.spark.execution.runner import Runner
 from spark_rec.storage.folders import replace_folder
 from spark_rec.storage.saved import model_tables, read_model, write_description
 from spark_rec.storage.tables import write_outputs
@@ -51,7 +52,7 @@ class Recommender:
     """
 
     def __init__(
-        self, runner: Runner, fitted: Fitted, settings: InputSettings, tables: dict[str, Table]
+        self, runner: Runner, fitted: Fitted, settings: InputSettings, tables: dict[str, InputTable]
     ) -> None:
         self._runner, self._fitted, self._settings, self._tables = runner, fitted, settings, tables
         self._results, self._lock = Results(), threading.RLock()
@@ -68,10 +69,10 @@ class Recommender:
     ) -> Self:
         table = _table(ratings, "ratings")
         settings, tables = _inputs(ratings.sparkSession, input)
-        check_inputs(model, settings, [key.removeprefix("input.") for key in tables])
+        check_inputs(model, [*settings.side_keys, *tables])
         with _new_runner(ratings.sparkSession, engine) as runner:
             history = read_history(runner, table, settings)
-            extras = read_extras(
+            extras = read_side_tables(
                 runner, tables, settings, history.types, None if "features" in model.uses else {}
             )
             runner.lay_out(history.size, model.width)
@@ -81,7 +82,7 @@ class Recommender:
                     blocks, model, history, seed, saved.restore(blocks) if saved else None, extras
                 )
             )
-            fitted = replace(fitted, given=Extras(context=extras.context))
+            fitted = replace(fitted, given=SideData(context=extras.context))
             return cls(runner, fitted, settings, tables)
 
     def __repr__(self) -> str:
@@ -179,7 +180,9 @@ class Recommender:
         seen, rows = self._fitted.history, None
         with self._lock:
             if history and seen:
-                rows = self._runner.run(lambda _: each(lambda block: len(block.matrix.indices), seen).total())
+                rows = self._runner.run(
+                    lambda _: map_blocks(lambda block: len(block.matrix.indices), seen).total()
+                )
             tables = model_tables(self._fitted, rows)
             with replace_folder(self._runner.spark, os.fspath(path)) as folder:
                 write_outputs(self._runner, [(table, folder / name) for name, table in tables.items()])
@@ -197,7 +200,7 @@ class Recommender:
 
     def _learned(self, name: str) -> DataFrame:
         with self._lock:
-            return self._results.add(model_tables(self._fitted)[name].frame(self._runner))
+            return self._results.add(_frame(self._runner, model_tables(self._fitted)[name]))
 
     def _lists(
         self,
@@ -225,7 +228,7 @@ class Recommender:
             history, answer = self._history(runner, ratings), prepare(runner)
             size = history.size if history else None
             fitted = runner.take_over(self._fitted, size, max(self.settings.width, width))
-            frame = runner.run(lambda _: answer(fitted, history)).frame(runner)
+            frame = _frame(runner, runner.run(lambda _: answer(fitted, history)))
             return self._results.add(frame, owns_rows=True)
 
     def _history(self, runner: Runner, ratings: DataFrame | None) -> History | None:
@@ -245,7 +248,7 @@ def load(
     with _new_runner(spark, engine or {}) as runner:
         saved = read_model(runner, os.fspath(path), history=True)
         settings = saved.completing(settings)
-        extras = read_extras(runner, tables, settings, saved.types, saved.extras.described)
+        extras = read_side_tables(runner, tables, settings, saved.types, saved.extras.described)
         runner.lay_out(saved.size, saved.model.width)
         fitted = runner.run(lambda blocks: saved.restore(blocks).with_extras(extras, None))
         return Recommender(runner, fitted, settings, tables)
@@ -303,7 +306,7 @@ def _taken(options: dict[str, Any], *keys: str) -> dict[str, Any]:
     return {key: options.pop(key) for key in keys if key in options}
 
 
-def _list_options(options: dict[str, Any]) -> tuple[RecommendSettings, dict[str, Table]]:
+def _list_options(options: dict[str, Any]) -> tuple[RecommendSettings, dict[str, InputTable]]:
     """The keys under `recommend.`, removed from `options`, and their DataFrames by key."""
     keys = {**options.pop("recommend", {}), **_taken(options, *_LIST_KEYS)}
     frames = _taken(keys, "users", "allow", "deny")
@@ -311,7 +314,7 @@ def _list_options(options: dict[str, Any]) -> tuple[RecommendSettings, dict[str,
     return RecommendSettings(**keys), tables
 
 
-def _inputs(spark: SparkSession, input: dict[str, Any]) -> tuple[InputSettings, dict[str, Table]]:
+def _inputs(spark: SparkSession, input: dict[str, Any]) -> tuple[InputSettings, dict[str, InputTable]]:
     """The settings, and the tables of links and features by key, which come as DataFrames or as paths."""
     frames = {
         name: input[name]
@@ -324,7 +327,11 @@ def _inputs(spark: SparkSession, input: dict[str, Any]) -> tuple[InputSettings, 
     return settings, tables | {f"input.{name}": _table(frame, name) for name, frame in frames.items()}
 
 
-def _table(frame: DataFrame, name: str) -> Table:
+def _frame(runner: Runner, output: Output) -> DataFrame:
+    return runner.rows(output.parts, output.as_rows, output.schema)
+
+
+def _table(frame: DataFrame, name: str) -> InputTable:
     if not isinstance(frame, DataFrame):
         raise ConfigError(
             f"`{name}` must be a Spark DataFrame, not a {type(frame).__name__}. Try spark.createDataFrame."

@@ -13,11 +13,11 @@ from spark_rec.engine.settings import EngineSettings
 from spark_rec.environment import expand
 from spark_rec.errors import ConfigError
 from spark_rec.evaluation.settings import EvaluateSettings, TuneSettings
-from spark_rec.jvm.submitted import shipped_file
 from spark_rec.models import DEFAULT, FACTORS, model_class
-from spark_rec.recommend.settings import PredictSettings, RecommendSettings, SimilarSettings
+from spark_rec.ranking.settings import PredictSettings, RecommendSettings, SimilarSettings
 from spark_rec.report.settings import ReportSettings
 from spark_rec.settings import Settings, nearest
+from spark_rec.spark.session.submitted import shipped_file
 from spark_rec.storage.settings import GateSettings, OutputSettings
 
 if TYPE_CHECKING:

@@ -6,21 +6,22 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
-from pyspark.sql.types import DataType
+import pyarrow as pa
 
 from spark_rec.config import Job
-from spark_rec.data.feedback import Feedback
-from spark_rec.data.table import Table
+from spark_rec.data.loading.history import read_history
+from spark_rec.data.loading.side_data import read_side_tables
+from spark_rec.data.table import InputTable
+from spark_rec.dataset.feedback import Feedback
+from spark_rec.dataset.history import History
+from spark_rec.dataset.side_data import SideTables
 from spark_rec.engine.dataflow import Engine
-from spark_rec.engine.extras import ExtraTables, read_extras
-from spark_rec.engine.history import History
-from spark_rec.engine.reading import read_history
-from spark_rec.engine.runner import Runner
 from spark_rec.engine.sizing import Size
 from spark_rec.errors import ConfigError
 from spark_rec.models.base import Model
 from spark_rec.models.fitted import Fitted, fit
 from spark_rec.models.trained import check_inputs, check_suits
+from spark_rec.spark.execution.runner import Runner
 from spark_rec.storage.saved import Saved, read_model
 
 log = logging.getLogger(__name__)
@@ -33,7 +34,7 @@ class Start:
     saved: Saved | None
     seed: int | None
     """None when the saved model is used as it is."""
-    extras: ExtraTables
+    extras: SideTables
 
     @property
     def context(self) -> tuple[str, ...]:
@@ -43,7 +44,7 @@ class Start:
         return self.extras.context if "context" in self.model.uses else ()
 
     @property
-    def types(self) -> dict[str, DataType]:
+    def types(self) -> dict[str, pa.DataType]:
         return next(each.types for each in (self.history, self.saved) if each)
 
     @property
@@ -60,7 +61,7 @@ class Start:
         return fit(engine, self.model, self.history, self.seed, saved, self.extras), None
 
 
-def read_start(runner: Runner, job: Job, tables: Mapping[str, Table], asks: str | None = None) -> Start:
+def read_start(runner: Runner, job: Job, tables: Mapping[str, InputTable], asks: str | None = None) -> Start:
     """`tables` are by key. The job `asks` for `lists` or for `ratings`, unless it only trains."""
     table = tables.get("input.path")
     if job.model.path:
@@ -68,7 +69,7 @@ def read_start(runner: Runner, job: Job, tables: Mapping[str, Table], asks: str 
         _check_agrees(job, saved)
         settings = saved.completing(job.input)
         history = read_history(runner, table, settings, saved.feedback, saved.types) if table else None
-        extras = read_extras(runner, tables, settings, saved.types, saved.extras.described)
+        extras = read_side_tables(runner, tables, settings, saved.types, saved.extras.described)
         _warn_of_scores(saved.model, saved.feedback, asks)
         return Start(saved.model, history, saved, None, extras)
     assert table is not None
@@ -76,14 +77,16 @@ def read_start(runner: Runner, job: Job, tables: Mapping[str, Table], asks: str 
     earlier = read_model(runner, job.model.warm_start) if job.model.warm_start else None
     [model] = job.models([earlier.model.name] if earlier and not job.model.name else [])
     if asks:
-        model = model.aimed(asks == "lists", asks == "ratings" and history.feedback.kind == "ratings")
-    check_inputs(model, job.input)
+        model = model.for_task(asks == "lists", asks == "ratings" and history.feedback.kind == "ratings")
+    check_inputs(model, job.input.side_keys)
     check_suits(model, history.feedback)
     _warn_of_scores(model, history.feedback, asks)
     for kind, given in (("links", job.input.links), ("features", job.input.users)):
         if given and kind not in model.uses:
             log.warning("%s does not learn from %s. The default model, auto, does.", model.name, kind)
-    extras = read_extras(runner, tables, job.input, history.types, None if "features" in model.uses else {})
+    extras = read_side_tables(
+        runner, tables, job.input, history.types, None if "features" in model.uses else {}
+    )
     return Start(model, history, earlier, job.seed, extras)
 
 

@@ -8,32 +8,29 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql.pandas.types import from_arrow_type
-from pyspark.sql.types import LongType, StructField
 
-from spark_rec.data.features import Feature, Spread
-from spark_rec.data.feedback import Feedback
 from spark_rec.data.settings import InputSettings, duration, moment
-from spark_rec.data.values import CONTEXT_MARK
+from spark_rec.dataset.contexts import CONTEXT_MARK
+from spark_rec.dataset.features import Feature, FeatureTable, Spread
+from spark_rec.dataset.feedback import Feedback
+from spark_rec.dataset.history import History
+from spark_rec.dataset.side_data import SideData, SideTables
+from spark_rec.dataset.trimming import Window
 from spark_rec.engine.blocks import NO_TIME, Entries
 from spark_rec.engine.dataflow import Source
-from spark_rec.engine.extras import Extras, ExtraTables
-from spark_rec.engine.features import FeatureTable
-from spark_rec.engine.history import History
 from spark_rec.engine.ids import encode
 from spark_rec.engine.sizing import Sketch
 from spark_rec.engine.tables import Table
 from spark_rec.engine.threads import ThreadEngine
-from spark_rec.engine.trimming import Window
+from spark_rec.metrics.definitions import Metric
+from spark_rec.metrics.measure import Rules, measure
 from spark_rec.models import REGISTRY, model_class
 from spark_rec.models.fitted import fit
-from spark_rec.models.measure import Rules, measure
-from spark_rec.recommend.caps import Caps
-from spark_rec.recommend.contexts import Contexts
-from spark_rec.recommend.filters import Filters
-from spark_rec.recommend.metrics import Metric
-from spark_rec.recommend.predictions import Pairs
-from spark_rec.recommend.settings import RecommendSettings
+from spark_rec.ranking.caps import Caps
+from spark_rec.ranking.contexts import Contexts
+from spark_rec.ranking.filters import Filters
+from spark_rec.ranking.predictions import Pairs
+from spark_rec.ranking.settings import RecommendSettings
 
 STARS = Feedback("ratings", (1.0, 5.0), 3.5)
 EVENTS = Feedback("events")
@@ -65,7 +62,7 @@ def history(rows, feedback=STARS, chunks=1, repeats=None, **settings):
         rows = rows.drop(columns="value", errors="ignore")
     table = arrow(rows)
     parts = [_events(table.take(part)) for part in np.array_split(np.arange(len(table)), chunks)]
-    types = {role: from_arrow_type(table[role].type) for role in ("user", "item")}
+    types = {role: table[role].type for role in ("user", "item")}
     size = sum(map(Sketch.of, parts), Sketch()).size()
     repeats = repeats or ("latest" if feedback.kind == "ratings" else "sum")
     window = Window()
@@ -139,7 +136,7 @@ def extra_tables(links=None, users=None, items=None, context=(), described=None)
         None if rows is None else feature_table(role, rows, described and described.get(role))
         for role, rows in (("user", users), ("item", items))
     )
-    return ExtraTables(links, *tables, tuple(context))
+    return SideTables(links, *tables, tuple(context))
 
 
 def to_pandas(output):
@@ -185,7 +182,7 @@ class Local:
             earlier and earlier.fitted,
             tables,
         )
-        self.fitted = replace(fitted, given=Extras(context=self.context))
+        self.fitted = replace(fitted, given=SideData(context=self.context))
         self.trained = self.fitted.trained
         self._types = arrow(rows).schema
 
@@ -244,7 +241,7 @@ class Local:
         source.content[0] = source.content[0].add_column(0, "0", pa.array(range(len(pairs)), pa.int64()))
         if self.trained.extras.context:
             source.content[0] = source.content[0].append_column("context", arrow(pairs)["context"])
-        position = StructField("position", LongType())
+        position = pa.field("position", pa.int64())
         output = self.fitted.predict(
             self._history(ratings), Pairs(source, [position], False, bool(self.trained.extras.context))
         )

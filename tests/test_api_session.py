@@ -11,9 +11,9 @@ from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 import spark_rec as sr
-from spark_rec.engine import runner
-from spark_rec.engine.stores import NOTES, read_chunks
-from spark_rec.jvm.workers import task_threads
+from spark_rec.spark.execution import runner
+from spark_rec.spark.execution.stores import NOTES, read_chunks
+from spark_rec.spark.execution.workers import task_threads
 from tests.samples import two_tastes
 from tests.test_api import rows_of
 

@@ -5,7 +5,7 @@ import pytest
 from spark_rec import environment
 from spark_rec.config import load_job
 from spark_rec.errors import ConfigError
-from spark_rec.jvm import session
+from spark_rec.spark.session import builder as session
 from spark_rec.storage.redaction import redact
 
 

@@ -14,15 +14,15 @@ from pyspark.sql.types import IntegerType
 
 from benchmarks.program import CORES, SCALE, TOP_N, Paths, stopwatch
 from benchmarks.programs.frames import RATINGS, write_predictions
-from spark_rec.data.feedback import Feedback
+from spark_rec.dataset.dataset import Dataset
+from spark_rec.dataset.feedback import Feedback
 from spark_rec.engine.blocks import Entries, build_blocks
-from spark_rec.engine.dataflow import Source, each
+from spark_rec.engine.dataflow import Source, map_blocks
 from spark_rec.engine.threads import ThreadEngine
 from spark_rec.models import model_class
-from spark_rec.models.dataset import Dataset
-from spark_rec.models.trained import Trained, train
-from spark_rec.recommend.filters import Filters
-from spark_rec.recommend.settings import RecommendSettings
+from spark_rec.models.trained import TrainedModel, train
+from spark_rec.ranking.filters import Filters
+from spark_rec.ranking.settings import RecommendSettings
 
 
 def in_blocks(path: Path, ratings: bool = False) -> Dataset:
@@ -33,30 +33,30 @@ def in_blocks(path: Path, ratings: bool = False) -> Dataset:
     return Dataset.of(blocks, Feedback("ratings", SCALE, 3.0) if ratings else Feedback("events"))
 
 
-def _rehearsed(name: str, settings: dict[str, Any], test: Dataset) -> Trained:
+def _rehearsed(name: str, settings: dict[str, Any], test: Dataset) -> TrainedModel:
     return train(
         model_class(name)(**settings | ({"iterations": 1} if "iterations" in settings else {})), test, 0
     )
 
 
-def _predictions(trained: Trained, test: Dataset) -> tuple[np.ndarray, np.ndarray]:
+def _predictions(trained: TrainedModel, test: Dataset) -> tuple[np.ndarray, np.ndarray]:
     """The test ratings, and the model's predictions of them."""
-    users = each(lambda block: block.ids.take(block.matrix.entry_rows()), test.history)
-    items = each(lambda block: block.column_ids.take(block.matrix.indices), test.history)
+    users = map_blocks(lambda block: block.ids.take(block.matrix.entry_rows()), test.history)
+    items = map_blocks(lambda block: block.column_ids.take(block.matrix.indices), test.history)
     scores = trained.predictor().scores(users, items).collect()
     ratings = np.concatenate([block.matrix.data for block in test.history.collect()])
     return ratings, np.concatenate([values for values, _ in scores])
 
 
-def _lists(trained: Trained, data: Dataset) -> pa.Table:
+def _lists(trained: TrainedModel, data: Dataset) -> pa.Table:
     types = dict.fromkeys(("user", "item"), IntegerType())
-    lists = trained.lister().recommend(data.history, RecommendSettings(top_n=TOP_N), Filters(), types)
+    lists = trained.ranker().recommend(data.history, RecommendSettings(top_n=TOP_N), Filters(), types)
     return pa.concat_tables(table for part in lists.parts.collect() for table in lists.as_rows(part))
 
 
 def _timed_training(
     paths: Paths, name: str, settings: dict[str, Any], ratings: bool
-) -> tuple[Trained, Dataset, Dataset]:
+) -> tuple[TrainedModel, Dataset, Dataset]:
     data, test = in_blocks(paths.train, ratings), in_blocks(paths.test, ratings)
     _rehearsed(name, settings, test)
     with stopwatch():

@@ -11,7 +11,7 @@ from spark_rec import __version__
 from spark_rec.config import Job, fields, load_job
 from spark_rec.console.logs import showing_progress
 from spark_rec.errors import ConfigError
-from spark_rec.jvm.daemon import standby
+from spark_rec.spark.session.daemon import standby
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -93,7 +93,7 @@ def refuse_saved_model(command: str, job: Job) -> None:
 def session(job: Job, check: Callable[[], object] = tuple) -> Iterator["SparkSession"]:
     """`check` refuses what it can before Spark starts. Its imports overlap with those of the workers."""
     with standby() as workers:
-        from spark_rec.jvm.session import open_session
+        from spark_rec.spark.session.builder import open_session
 
         check()
         with showing_progress(), open_session(job.spark, workers) as spark:

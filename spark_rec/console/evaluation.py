@@ -2,13 +2,13 @@
 
 from spark_rec.console.tables import print_table
 from spark_rec.evaluation.results import Estimate, Evaluation
-from spark_rec.recommend.metrics import Metric
-from spark_rec.report.comparison import Comparison
+from spark_rec.metrics.definitions import Metric
+from spark_rec.report.comparison import ModelComparison
 
 
 def print_evaluation(evaluation: Evaluation) -> None:
     """The models side by side, the best one against each other, and the main metrics by history size."""
-    results, comparison = evaluation.results, Comparison(evaluation)
+    results, comparison = evaluation.results, ModelComparison(evaluation)
     asked = list(dict.fromkeys(name for values in evaluation.values() for name in values))
     asked.sort(key=lambda name: not Metric.parse(name).of_ratings)
     rows = ([name, *(_spelled(each.estimates.get(name)) for each in results.values())] for name in asked)

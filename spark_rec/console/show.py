@@ -9,13 +9,13 @@ import pyarrow.dataset as ds
 
 from spark_rec.console.tables import print_table
 from spark_rec.data.names import role_of
-from spark_rec.data.table import column
 from spark_rec.errors import DataError
-from spark_rec.jvm.files import Location
-from spark_rec.jvm.session import open_session
-from spark_rec.storage.local import LocalLocation
+from spark_rec.spark.io.files import Location
+from spark_rec.spark.session.builder import open_session
+from spark_rec.spark.types import column
 from spark_rec.storage.manifest import TABLES, manifest_in, table_of
 from spark_rec.storage.names import behind
+from spark_rec.storage.runs.local import LocalLocation
 
 _BECAUSE = {"items": "Because you liked {}.", "users": "Because similar users liked it: {}."}
 _USERS, _ROWS = 3, 20

@@ -1,1 +1,1 @@
-"""Reading and validation: files and tables in, DataFrames with plain column names out."""
+"""From files and tables to validated events."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from spark_rec.data.profile import Profile, Reason
 from spark_rec.data.settings import InputSettings
-from spark_rec.data.table import Origin
+from spark_rec.data.table import TableSource
 from spark_rec.errors import DataError
 
 log = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ _LOST = (*_MALFORMED, Reason.NO_USER, Reason.NO_ITEM, Reason.FOREIGN_ID, Reason.
 _MOST_LOST = 0.5
 
 
-def check_rows(profile: Profile, origin: Origin, settings: InputSettings) -> None:
+def check_rows(profile: Profile, origin: TableSource, settings: InputSettings) -> None:
     """Rows that `input.where` or `input.until` leaves out do not exist, so no share counts them."""
     key, skipped = origin.key, profile.skipped
     if not profile.rows_read:
@@ -45,20 +45,20 @@ def check_rows(profile: Profile, origin: Origin, settings: InputSettings) -> Non
         )
 
 
-def log_skipped(profile: Profile, origin: Origin) -> None:
+def log_skipped(profile: Profile, origin: TableSource) -> None:
     for reason in filter(profile.skipped.__getitem__, Reason):
         level = logging.WARNING if reason in _LOST else logging.INFO
         log.log(level, "Skipped %s", describe(profile, origin, reason))
 
 
-def _causes(profile: Profile, origin: Origin, reasons: Iterable[Reason]) -> str:
+def _causes(profile: Profile, origin: TableSource, reasons: Iterable[Reason]) -> str:
     found = filter(profile.skipped.__getitem__, reasons)
     return "".join(
         f"\n  {describe(profile, origin, each)}. {_MALFORMED.get(each, '')}".rstrip() for each in found
     )
 
 
-def describe(profile: Profile, origin: Origin, reason: Reason) -> str:
+def describe(profile: Profile, origin: TableSource, reason: Reason) -> str:
     rows = profile.bad_times if reason is Reason.BAD_TIME else profile.skipped[reason]
     places = profile.places(reason, origin)
     where = f", {'first ' * (rows > len(places))}at {'; '.join(places)}" if places else ""

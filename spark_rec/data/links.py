@@ -3,11 +3,11 @@
 from spark_rec.data.names import fit, link_end, words
 from spark_rec.data.roles import holds_times, listing
 from spark_rec.data.settings import ColumnSettings, InputSettings
-from spark_rec.data.table import Table
+from spark_rec.data.table import InputTable
 from spark_rec.errors import DataError
 
 
-def link_settings(table: Table, settings: InputSettings) -> InputSettings:
+def link_settings(table: InputTable, settings: InputSettings) -> InputSettings:
     """Settings under which links read as interactions, with the friend in the place of the item."""
     names = [name for name in table.types if table.header or table.head.get(name, True)]
     if table.header:

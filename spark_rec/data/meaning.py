@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from spark_rec.data.feedback import Feedback, Kind, above_middle
 from spark_rec.data.names import feedback_hint
 from spark_rec.data.profile import Profile
 from spark_rec.data.settings import InputSettings
+from spark_rec.dataset.feedback import Feedback, Kind, above_middle, unclear_marker
 from spark_rec.errors import DataError
 
 _MIN_LIKES = 0.05
@@ -130,14 +130,6 @@ def _rating_scale(profile: Profile, settings: InputSettings, where: str) -> Feed
 def _stands_out(rows: int, next_rows: int) -> bool:
     """Whether the lowest value is so much more common than the next that it can hardly be a rating."""
     return bool(rows > 1.5 * next_rows + 3 * (rows + next_rows) ** 0.5)
-
-
-def unclear_marker(cause: str, marker: float, high: float) -> DataError:
-    return DataError(
-        f"{cause} If {marker:g} means that the item was seen and not rated, add "
-        f"--set 'input.unrated=[{marker:g}]'. If it is a rating, add "
-        f"--set 'input.scale=[{marker:g}, {high:g}]'."
-    )
 
 
 def _check_known_scale(profile: Profile, known: Feedback, key: str, settings: InputSettings) -> None:

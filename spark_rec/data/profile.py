@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from spark_rec.data.calendar import Calendar
-from spark_rec.data.table import Origin
+from spark_rec.data.table import TableSource
 
 SAMPLES = 3
 MOST_TYPES = 100
@@ -81,10 +81,10 @@ class Profile:
     def rows_read(self) -> int:
         return self.rows + self.skipped.total()
 
-    def places(self, reason: Reason, origin: Origin) -> list[str]:
+    def places(self, reason: Reason, origin: TableSource) -> list[str]:
         return list(map(origin.place, self.samples.get(reason, ())))
 
-    def summary(self, origin: Origin) -> dict[str, Any]:
+    def summary(self, origin: TableSource) -> dict[str, Any]:
         skipped = {
             reason.value: {"rows": self.skipped[reason], "samples": self.places(reason, origin)}
             for reason in Reason

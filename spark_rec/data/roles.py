@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from pyspark.sql import types as T
 
-from spark_rec.data.dialect import ONE_PAIR_PER_ROW
 from spark_rec.data.names import feedback_hint, fit, is_attribute, may_be_feedback, role_of, words
+from spark_rec.data.readers.dialect import ONE_PAIR_PER_ROW
 from spark_rec.data.settings import InputSettings
-from spark_rec.data.table import Table
+from spark_rec.data.table import InputTable
 from spark_rec.errors import DataError
 from spark_rec.settings import nearest
 
@@ -38,7 +38,7 @@ class Roles:
 
 
 def find_roles(
-    table: Table, settings: InputSettings, timed: bool = False, optional: Collection[str] = ()
+    table: InputTable, settings: InputSettings, timed: bool = False, optional: Collection[str] = ()
 ) -> Roles:
     """Give the columns their roles, or stop once and name every key that is needed.
 
@@ -73,14 +73,14 @@ def find_roles(
     return Roles(roles, guessed and fit(roles["timestamp"], "timestamp") < 2)
 
 
-def _required_column(table: Table, name: str, setting: str) -> str:
+def _required_column(table: InputTable, name: str, setting: str) -> str:
     if (found := declared_column(table, name)) is None:
         advice = nearest(name, table.types) if table.header else "With no header, give a position from 1."
         raise DataError(f"{setting} {name!r}, but {table.key} has no such column. {advice}")
     return found
 
 
-def declared_column(table: Table, name: str) -> str | None:
+def declared_column(table: InputTable, name: str) -> str | None:
     """The column that a setting names, forgiving letter case and outer spaces."""
     names = list(table.types)
     if not table.header and name.isdigit():
@@ -90,7 +90,7 @@ def declared_column(table: Table, name: str) -> str | None:
     return next((each for each in names if each.strip().lower() == name.strip().lower()), None)
 
 
-def named_column(table: Table, role: str, candidates: Collection[str]) -> str | None:
+def named_column(table: InputTable, role: str, candidates: Collection[str]) -> str | None:
     """The candidate whose name suits the role best. A tie is for the user to settle."""
     if len(best := _best_named(role, candidates)) > 1:
         raise DataError(f"The columns of {table.key} are unclear. {_tie(role, best)}")
@@ -107,7 +107,7 @@ def _tie(role: str, names: list[str]) -> str:
     return f"The {role} column could be {either}. Name one with input.columns.{role}."
 
 
-def listing(table: Table) -> str:
+def listing(table: InputTable) -> str:
     names = list(table.types)
     return f"its columns are {', '.join(map(repr, names[:12]))}{', ...' if len(names) > 12 else ''}"
 
@@ -123,11 +123,11 @@ def _mostly(values: Sequence[str], test: Callable[[str], object]) -> bool:
     return 2 * sum(bool(test(value)) for value in values) > len(values)
 
 
-def holds_times(table: Table, name: str) -> bool:
+def holds_times(table: InputTable, name: str) -> bool:
     return isinstance(table.types[name], TEMPORAL) or _mostly(table.head.get(name, ()), _TIME.fullmatch)
 
 
-def _holds_numbers(table: Table, name: str) -> bool:
+def _holds_numbers(table: InputTable, name: str) -> bool:
     is_typed = isinstance(table.types[name], T.NumericType)
     return is_typed or _mostly(table.head.get(name, ()), _NUMBER.fullmatch)
 
@@ -135,7 +135,7 @@ def _holds_numbers(table: Table, name: str) -> bool:
 class _Finder:
     """Fills in `roles`. Where it has to guess, it notes the doubt and the key that would settle it."""
 
-    def __init__(self, table: Table, settings: InputSettings, roles: dict[str, str]) -> None:
+    def __init__(self, table: InputTable, settings: InputSettings, roles: dict[str, str]) -> None:
         self.table, self.settings, self.roles = table, settings, roles
         self.doubts: list[str] = []
         self.guesses: dict[str, str] = {}

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from spark_rec.data.date_patterns import from_pattern
+from spark_rec.data.parsing.date_patterns import from_pattern
 from spark_rec.errors import ConfigError
 from spark_rec.settings import Settings
 
@@ -186,6 +186,11 @@ class InputSettings(Settings):
     def paths(self) -> dict[str, str | None]:
         """The tables that these settings name, by key."""
         return {f"input.{key}": getattr(self, key) for key in ("path", "links", "users", "items")}
+
+    @property
+    def side_keys(self) -> list[str]:
+        """The keys in use that some models cannot do without."""
+        return [f"input.{key}" for key in ("links", "context") if getattr(self, key)]
 
     def untrimmed(self) -> Self:
         """For a table whose every row counts in full, such as one of test rows."""

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from spark_rec.data.feedback import Feedback
 from spark_rec.data.profile import MOST_TYPES, Profile, Reason, RowKind, row_kinds
 from spark_rec.data.settings import InputSettings
+from spark_rec.dataset.feedback import Feedback
 from spark_rec.errors import ConfigError, DataError
 from spark_rec.settings import nearest
 

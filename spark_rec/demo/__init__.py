@@ -8,7 +8,7 @@ import pandas as pd
 from spark_rec import pipeline
 from spark_rec.config import load_job
 from spark_rec.console.tables import print_table
-from spark_rec.jvm.session import open_session
+from spark_rec.spark.session.builder import open_session
 
 _USERS, _FILMS = 4, 5
 

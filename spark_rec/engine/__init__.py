@@ -1,1 +1,1 @@
-"""Blocks, and the two ways to run a program on them."""
+"""Blocks, routing and the three steps that carry the models. Nothing here knows Spark."""

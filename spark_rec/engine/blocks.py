@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spark_rec.engine.dataflow import Blocked, Engine, Source, each, exchange
-from spark_rec.engine.ids import by_home, encode, find, homes, merge
+from spark_rec.engine.dataflow import Blocked, Engine, Source, exchange, map_blocks
+from spark_rec.engine.ids import by_partition, encode, find, merge, partition_of
 from spark_rec.kernels.repeats import group_repeats, settle_repeats
 from spark_rec.kernels.sparse import Csr, compact, group, narrowed, recode
 
@@ -94,16 +94,16 @@ class Entries:
         return Entries(*ids, rows, columns, *self._columns())
 
     def _columns(self) -> tuple[Any, ...]:
-        return self.values, self.times, *_marks(self), self.types, self.baskets
+        return self.values, self.times, *_entry_arrays(self), self.types, self.baskets
 
     def split(self, blocks: int) -> dict[int, "Entries"]:
         """A piece for every block, with all the row ids that live there and only the column ids it uses."""
-        own_rows = by_home(self.row_ids, blocks)
+        own_rows = by_partition(self.row_ids, blocks)
         local = np.empty(len(self.row_ids), np.int32)
         for positions in own_rows.values():
             local[positions] = np.arange(len(positions))
         pieces = {}
-        for block, cells in enumerate(group(recode(self.rows, homes(self.row_ids, blocks)), blocks)):
+        for block, cells in enumerate(group(recode(self.rows, partition_of(self.row_ids, blocks)), blocks)):
             used, columns = compact(recode(cells, self.columns), len(self.column_ids))
             piece = Entries(
                 self.row_ids.take(own_rows[block]),
@@ -119,7 +119,7 @@ class Entries:
         return pieces
 
 
-def _marks(cells: "Entries | Block") -> tuple[Any, ...]:
+def _entry_arrays(cells: "Entries | Block") -> tuple[Any, ...]:
     return cells.contexts, cells.weights, cells.seen
 
 
@@ -199,11 +199,11 @@ class Block:
         return self._cut(ids, self.column_ids, lambda matrix: matrix.take(rows))
 
     def columns(self, column_ids: pa.Array) -> "Block":
-        """`against`, as a block."""
+        """`reindex_columns`, as a block."""
         places = find(self.column_ids, column_ids)
         return self._cut(self.ids, column_ids, lambda matrix: matrix.renumbered(places, len(column_ids)))
 
-    def against(self, column_ids: pa.Array) -> Csr:
+    def reindex_columns(self, column_ids: pa.Array) -> Csr:
         """The matrix with the sorted `column_ids` as its columns. Entries in other columns are left out."""
         if column_ids.equals(self.column_ids):
             return self.matrix
@@ -222,11 +222,11 @@ class Block:
         return self.matrix.entry_rows() * np.int64(self.matrix.width) + self.matrix.indices
 
     def _cut(self, ids: pa.Array, column_ids: pa.Array, pick: Callable[[Csr], Csr]) -> "Block":
-        marks: Sequence[Any] = _marks(self)
-        if any(mark is not None for mark in marks):
+        arrays: Sequence[Any] = _entry_arrays(self)
+        if any(mark is not None for mark in arrays):
             positions = replace(self.matrix, values=np.arange(len(self.matrix.indices)))
-            marks = _taken(marks, pick(positions).data)
-        return Block(ids, column_ids, pick(self.matrix), *marks)
+            arrays = _taken(arrays, pick(positions).data)
+        return Block(ids, column_ids, pick(self.matrix), *arrays)
 
 
 def by_pair(block: Block, repeats: str) -> Block:
@@ -257,16 +257,16 @@ def build_blocks(
     """Blocks of rows, with each repeated cell settled by the rule `repeats`. `source` must not be empty."""
     blocks = engine.blocks
     pieces = engine.scatter(source, lambda chunk: prepare(chunk).split(blocks))
-    return each(Block.assemble, pieces, repeats)
+    return map_blocks(Block.assemble, pieces, repeats)
 
 
 def transpose(by_row: Blocked[Block]) -> Blocked[Block]:
     """The same entries in blocks of columns. Every column id gets a row, even one with no entries."""
-    return each(_turned, exchange(each(_by_column_home, by_row, by_row.engine.blocks)))
+    return map_blocks(_turned, exchange(map_blocks(_by_column_home, by_row, by_row.engine.blocks)))
 
 
 def _by_column_home(block: Block, blocks: int) -> dict[int, Block]:
-    places = homes(block.column_ids, blocks)
+    places = partition_of(block.column_ids, blocks)
     pieces = zip(block.matrix.dealt(places, blocks), group(places, blocks), strict=True)
     return {
         home: Block(block.ids.take(rows), block.column_ids.take(columns), matrix)

@@ -1,8 +1,8 @@
 """What a program may do with blocks, whichever way it is run.
 
-A `Blocked` value has one part in each block. `each` computes new parts from the parts in the same
+A `Blocked` value has one part in each block. `map_blocks` computes new parts from the parts in the same
 block, `exchange` moves messages between blocks, and `Engine.collect` brings small parts to the program.
-Functions given to `each` may run late, more than once and on another machine: they must be pure, leave
+Functions given to `map_blocks` may run late, more than once and on another machine: they must be pure, leave
 their arguments unchanged, and return errors as values for the program to raise.
 """
 
@@ -23,14 +23,16 @@ class Blocked(Generic[T]):
     """The engine's own record of the parts."""
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError("A block function cannot hold a Blocked value: pass it to `each` as an argument.")
+        raise TypeError(
+            "A block function cannot hold a Blocked value: pass it to `map_blocks` as an argument."
+        )
 
     def collect(self) -> list[T]:
         return self.engine.collect(self)[0]
 
     def total(self) -> T:
         """The parts added up, in block order."""
-        return added(self.collect())
+        return sum_of(self.collect())
 
 
 @dataclass(eq=False)
@@ -56,7 +58,7 @@ class Engine(ABC):
         """Each block's own number."""
 
     @abstractmethod
-    def each(self, function: Callable[..., T], *args: Any) -> Blocked[T]: ...
+    def map_blocks(self, function: Callable[..., T], *args: Any) -> Blocked[T]: ...
 
     @abstractmethod
     def exchange(self, outboxes: Blocked[Mapping[int, T]]) -> Blocked[dict[int, T]]: ...
@@ -82,9 +84,9 @@ class Engine(ABC):
         """For the end of a loop body: checkpoint if enough steps wait, and say whether none is left."""
 
 
-def each(function: Callable[..., T], *args: Any) -> Blocked[T]:
+def map_blocks(function: Callable[..., T], *args: Any) -> Blocked[T]:
     """Call `function` in every block, with that block's part of each Blocked argument."""
-    return next(arg for arg in args if isinstance(arg, Blocked)).engine.each(function, *args)
+    return next(arg for arg in args if isinstance(arg, Blocked)).engine.map_blocks(function, *args)
 
 
 def exchange(outboxes: Blocked[Any]) -> Blocked[dict[int, Any]]:
@@ -92,17 +94,17 @@ def exchange(outboxes: Blocked[Any]) -> Blocked[dict[int, Any]]:
     return outboxes.engine.exchange(outboxes)
 
 
-def gather(parts: Blocked[T]) -> Blocked[list[T]]:
+def all_gather(parts: Blocked[T]) -> Blocked[list[T]]:
     """Give every block all the parts, in block order."""
     blocks = parts.engine.blocks
-    inboxes = exchange(each(lambda part: dict.fromkeys(range(blocks), part), parts))
-    return each(lambda inbox: list(inbox.values()), inboxes)
+    inboxes = exchange(map_blocks(lambda part: dict.fromkeys(range(blocks), part), parts))
+    return map_blocks(lambda inbox: list(inbox.values()), inboxes)
 
 
-def all_sum(parts: Blocked[T]) -> Blocked[T]:
+def all_reduce(parts: Blocked[T]) -> Blocked[T]:
     """Give every block the sum of the parts, with no trip to the driver."""
-    return each(added, gather(parts))
+    return map_blocks(sum_of, all_gather(parts))
 
 
-def added(parts: Iterable[T]) -> T:
+def sum_of(parts: Iterable[T]) -> T:
     return reduce(add, parts)

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from spark_rec.engine.blocks import Block
-from spark_rec.engine.dataflow import Blocked, added, all_sum, each, exchange
-from spark_rec.engine.ids import by_home, find, keys_of
-from spark_rec.engine.routing import Stops, fetch, plan_route
+from spark_rec.engine.dataflow import Blocked, all_reduce, exchange, map_blocks, sum_of
+from spark_rec.engine.ids import by_partition, find, keys_of
+from spark_rec.engine.routing import RoutingTable, fetch, plan_route
 from spark_rec.kernels.sparse import Csr, compact
 
 
@@ -54,20 +54,20 @@ class Side:
     """The users or the items, laid out for half-steps."""
 
     rows: Blocked[Rows]
-    route: Blocked[Stops]
-    guests: Blocked[dict[int, Csr]]
+    route: Blocked[RoutingTable]
+    split_row_parts: Blocked[dict[int, Csr]]
     """The entries of each block's split rows that fall on this block's rows of the other side."""
 
     @staticmethod
     def of(blocks: Blocked[Block], other_ids: Blocked[pa.Array], rank: int) -> "Side":
         """`other_ids` are the ids behind the factors that the half-steps will read."""
         count, limit = blocks.engine.blocks, blocks.engine.rows_that_fit(rank)
-        whole = each(_whole_rows, blocks, limit)
-        arrivals = exchange(each(_split_rows, blocks, limit, count))
+        whole = map_blocks(_whole_rows, blocks, limit)
+        arrivals = exchange(map_blocks(_split_rows, blocks, limit, count))
         return Side(
-            each(lambda pair: pair[0], whole),
-            plan_route(each(lambda pair: pair[1], whole), other_ids),
-            each(_lodge, arrivals, other_ids),
+            map_blocks(lambda pair: pair[0], whole),
+            plan_route(map_blocks(lambda pair: pair[1], whole), other_ids),
+            map_blocks(_place_split_rows, arrivals, other_ids),
         )
 
 
@@ -87,11 +87,11 @@ def _split_rows(block: Block, limit: int, blocks: int) -> dict[int, tuple[pa.Arr
     by_column = split.transposed()
     return {
         home: (block.column_ids.take(columns), by_column.take(columns).transposed())
-        for home, columns in by_home(block.column_ids, blocks).items()
+        for home, columns in by_partition(block.column_ids, blocks).items()
     }
 
 
-def _lodge(arrivals: dict[int, tuple[pa.Array, Csr]], ids: pa.Array) -> dict[int, Csr]:
+def _place_split_rows(arrivals: dict[int, tuple[pa.Array, Csr]], ids: pa.Array) -> dict[int, Csr]:
     return {
         block: part.renumbered(find(columns, ids), len(ids)) for block, (columns, part) in arrivals.items()
     }
@@ -116,13 +116,19 @@ def measured_half_step(
     totals: Blocked[Any] | None = None,
 ) -> tuple[Blocked[np.ndarray], Blocked[float]]:
     """`half_step`, and each block's sum of the losses that the solver gives."""
-    sums = exchange(each(_guest_sums, solver, side.guests, fixed))
-    solved = each(_update, solver, side.rows, own, fetch(side.route, fixed), sums, totals and all_sum(totals))
-    return each(lambda part: part.factors, solved), each(lambda part: part.losses.sum(dtype=float), solved)
+    sums = exchange(map_blocks(_split_row_sums, solver, side.split_row_parts, fixed))
+    solved = map_blocks(
+        _update, solver, side.rows, own, fetch(side.route, fixed), sums, totals and all_reduce(totals)
+    )
+    return map_blocks(lambda part: part.factors, solved), map_blocks(
+        lambda part: part.losses.sum(dtype=float), solved
+    )
 
 
-def _guest_sums(solver: Solver, guests: dict[int, Csr], fixed: np.ndarray) -> dict[int, np.ndarray]:
-    return {block: solver.sums(part, fixed) for block, part in guests.items()}
+def _split_row_sums(
+    solver: Solver, split_row_parts: dict[int, Csr], fixed: np.ndarray
+) -> dict[int, np.ndarray]:
+    return {block: solver.sums(part, fixed) for block, part in split_row_parts.items()}
 
 
 def _update(
@@ -132,7 +138,7 @@ def _update(
     if sums:
         at = np.flatnonzero(rows.sizes > rows.matrix.sizes)
         split = Rows(rows.matrix.take(at), rows.sizes[at], rows.keys[at])
-        finished = _as_solved(solver.finish(split, own[at], added(sums.values()), totals))
+        finished = _as_solved(solver.finish(split, own[at], sum_of(sums.values()), totals))
         updated.factors[at], updated.losses[at] = finished
     return updated
 

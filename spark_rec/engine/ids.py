@@ -26,14 +26,14 @@ def keys_of(ids: pa.Array) -> np.ndarray:
     return mix(hash_bytes(bounds.copy(), np.frombuffer(data or b"", np.uint8).copy()))
 
 
-def homes(ids: pa.Array, blocks: int) -> np.ndarray:
+def partition_of(ids: pa.Array, blocks: int) -> np.ndarray:
     """The block of each id."""
     return (keys_of(ids) % np.uint64(blocks)).astype(np.int32)
 
 
-def by_home(ids: pa.Array, blocks: int) -> dict[int, np.ndarray]:
+def by_partition(ids: pa.Array, blocks: int) -> dict[int, np.ndarray]:
     """For every block, the positions of the ids that live there."""
-    return dict(enumerate(group(homes(ids, blocks), blocks)))
+    return dict(enumerate(group(partition_of(ids, blocks), blocks)))
 
 
 def encode(ids: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:

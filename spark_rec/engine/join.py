@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from spark_rec.engine.blocks import Block
-from spark_rec.engine.dataflow import Blocked, T, each, gather
+from spark_rec.engine.dataflow import Blocked, T, all_gather, map_blocks
 from spark_rec.engine.ids import find, keys_of
 from spark_rec.engine.tables import Table
 from spark_rec.kernels.sparse import Csr
@@ -33,7 +33,7 @@ class Tile:
         """A matrix with the candidates as columns, and the row of each id. Unknown ids share an empty one."""
         pieces, width = self.pieces[number], len(self.candidates)
         blank = Csr(np.zeros(2, np.int64), np.empty(0, np.int32), None, width)
-        matrix = Csr.stacked([*(piece.against(self.candidates.ids) for piece in pieces), blank])
+        matrix = Csr.stacked([*(piece.reindex_columns(self.candidates.ids) for piece in pieces), blank])
         rows = find(ids, pa.concat_arrays([piece.ids for piece in pieces]))
         return matrix, np.where(rows < 0, np.int32(len(matrix) - 1), rows)
 
@@ -47,13 +47,13 @@ def block_join(
 ) -> Blocked[T]:
     """`meet(tile, *args)` in every block, merged over the tiles. Only `candidates` count as columns."""
     engine = candidates.engine
-    needed, count = each(_measure, candidates, *matrices).total()
+    needed, count = map_blocks(_measure, candidates, *matrices).total()
     tiles = max(1, min(math.ceil(needed / engine.task_memory), int(count)))
     merged = None
     for number in range(tiles):
-        tile = each(_assemble, gather(each(_cut, number, tiles, candidates, *matrices)))
-        met = each(meet, tile, *args)
-        merged = met if merged is None else each(merge, merged, met)
+        tile = map_blocks(_assemble, all_gather(map_blocks(_cut, number, tiles, candidates, *matrices)))
+        met = map_blocks(meet, tile, *args)
+        merged = met if merged is None else map_blocks(merge, merged, met)
         del tile, met
         if number + 1 < tiles:
             engine.checkpoint()
@@ -77,7 +77,7 @@ def _cut(number: int, tiles: int, candidates: Table, *blocks: Block) -> tuple[Ta
 
     def narrow(block: Block) -> Block:
         columns = block.column_ids.filter(inside(block.column_ids))
-        return Block(block.ids, columns, block.against(columns))
+        return Block(block.ids, columns, block.reindex_columns(columns))
 
     return candidates.where(inside(candidates.ids)), tuple(map(narrow, blocks))
 

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spark_rec.engine.dataflow import Blocked, each, exchange
-from spark_rec.engine.routing import Picked, Stops
-from spark_rec.kernels.damping import add_changes, apply_changes
+from spark_rec.engine.dataflow import Blocked, exchange, map_blocks
+from spark_rec.engine.routing import RoutingTable, SelectedRows
+from spark_rec.kernels.sgd.damping import add_changes, apply_changes
 from spark_rec.kernels.sparse import copy_rows
 
 
@@ -32,10 +32,10 @@ class Moved:
     slower above it. A column with 0, such as a sum of squared gradients, adds up."""
 
     def pick(self, rows: np.ndarray) -> "Returned":
-        return Picked(self.rows, rows), self.steps[rows].astype(np.float32), self.curvature
+        return SelectedRows(self.rows, rows), self.steps[rows].astype(np.float32), self.curvature
 
 
-Returned = tuple[Picked, np.ndarray, np.ndarray | float]
+Returned = tuple[SelectedRows, np.ndarray, np.ndarray | float]
 
 _SAMPLE, _POWER_STEPS = 512, 6
 
@@ -74,8 +74,12 @@ def merged(rows: np.ndarray, takes: dict[int, np.ndarray], inbox: dict[int, Retu
 
 
 def merge_back(
-    route: Blocked[Stops], rows: Blocked[np.ndarray], moved: Blocked[Moved]
+    route: Blocked[RoutingTable], rows: Blocked[np.ndarray], moved: Blocked[Moved]
 ) -> Blocked[np.ndarray]:
     """`rows` after each block has moved the copies that it fetched by `route`. Costs one round."""
-    outboxes = each(lambda stops, part: {b: part.pick(put) for b, put in stops.puts.items()}, route, moved)
-    return each(lambda stops, own, inbox: merged(own, stops.takes, inbox), route, rows, exchange(outboxes))
+    outboxes = map_blocks(
+        lambda stops, part: {b: part.pick(put) for b, put in stops.puts.items()}, route, moved
+    )
+    return map_blocks(
+        lambda stops, own, inbox: merged(own, stops.takes, inbox), route, rows, exchange(outboxes)
+    )

@@ -6,13 +6,13 @@ from functools import partial
 from typing import Any
 
 from spark_rec.engine.blocks import Block, Entries
-from spark_rec.engine.dataflow import Blocked, Engine, Source, each
+from spark_rec.engine.dataflow import Blocked, Engine, Source, map_blocks
 from spark_rec.engine.tables import Table
 
 
 def reblocked(engine: Engine, sources: Sequence[Source[Table | Block]]) -> list[Blocked[Any]]:
     """Return each source's rows in the engine's blocks. The chunks of a source must share no id."""
-    return [each(_joined, engine.scatter(source, partial(_split, engine.blocks))) for source in sources]
+    return [map_blocks(_joined, engine.scatter(source, partial(_split, engine.blocks))) for source in sources]
 
 
 def _split(blocks: int, part: Table | Block) -> dict[int, Any]:

@@ -30,10 +30,10 @@ import numpy as np
 import pyarrow as pa
 
 from spark_rec.engine.blocks import Block
-from spark_rec.engine.dataflow import Blocked, added, each, exchange
+from spark_rec.engine.dataflow import Blocked, exchange, map_blocks, sum_of
 from spark_rec.engine.ids import keys_of
 from spark_rec.engine.merging import Moved, Returned, merged
-from spark_rec.engine.routing import Picked, Stops, plan_route
+from spark_rec.engine.routing import RoutingTable, SelectedRows, plan_route
 from spark_rec.kernels.columns import keep_columns
 from spark_rec.kernels.hashing import mix
 from spark_rec.kernels.lanes import aligned_rows
@@ -57,7 +57,7 @@ class Visit:
     """63 random bits that follow from the seed, the epoch, the stratum and the block."""
 
 
-class Step(Protocol):
+class SGDStep(Protocol):
     """A model's arithmetic."""
 
     def __call__(self, visit: Visit, users: Any, /, *extras: Any) -> tuple[Any, Moved, Any]:
@@ -95,17 +95,17 @@ class _Share:
     """Whole if the groups change, and otherwise cut once, for each shift."""
     column_keys: np.ndarray
     item_keys: np.ndarray
-    stops: Stops
+    stops: RoutingTable
 
 
 @dataclass(frozen=True)
 class _Loans:
     """Which of a block's own items go to each other block in one stratum."""
 
-    takes: dict[int, np.ndarray]
+    send_indices: dict[int, np.ndarray]
     """The rows that the other block has entries for, then those that are only negatives."""
     negatives: dict[int, np.ndarray]
-    """The positions in `takes` of the negatives."""
+    """The positions in `send_indices` of the negatives."""
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ class Strata:
         """For a pointwise model. `item_ids` are the ids behind the rows. Ends with a checkpoint."""
         engine = by_user.engine
         groups = _Groups(engine.blocks, min(engine.blocks, most))
-        shares = each(_cut_once, _shares(by_user, item_ids), groups)
+        shares = map_blocks(_cut_once, _shares(by_user, item_ids), groups)
         engine.checkpoint()
         return Strata(groups.count, 0, shares)
 
@@ -140,7 +140,7 @@ class Strata:
 
 def sgd_pass(
     strata: Strata,
-    step: Step,
+    step: SGDStep,
     users: Blocked[Any],
     items: Blocked[np.ndarray],
     seed: int,
@@ -156,13 +156,15 @@ def sgd_pass(
     groups = _Groups(blocks, strata.count, (seed, epoch) if strata.stride else (), strata.stride)
     for shift in map(int, np.argsort(mix(np.arange(strata.count, dtype=np.uint64), seed, epoch))):
         at_home = blocks == 1 or (blocks == strata.count and not strata.stride and not shift)
-        lent = each(_lend, shares, groups, shift, items)
+        lent = map_blocks(_lend, shares, groups, shift, items)
         arrived = lent if at_home else exchange(lent)
-        done = each(_visit, step, shares, groups, shift, (seed, epoch), arrived, users, *extras)
-        users, returned, loss = (each(itemgetter(at), done) for at in range(3))
-        items = each(_take_back, shares, groups, shift, items, returned if at_home else exchange(returned))
+        done = map_blocks(_visit, step, shares, groups, shift, (seed, epoch), arrived, users, *extras)
+        users, returned, loss = (map_blocks(itemgetter(at), done) for at in range(3))
+        items = map_blocks(
+            _take_back, shares, groups, shift, items, returned if at_home else exchange(returned)
+        )
         losses.append(loss)
-    return users, items, each(lambda *parts: added(parts), *losses)
+    return users, items, map_blocks(lambda *parts: sum_of(parts), *losses)
 
 
 def numbered(block: Block) -> Block:
@@ -172,16 +174,16 @@ def numbered(block: Block) -> Block:
 
 
 def _shares(by_user: Blocked[Block], item_ids: Blocked[pa.Array]) -> Blocked[_Share]:
-    def share(index: int, block: Block, ids: pa.Array, stops: Stops) -> _Share:
+    def share(index: int, block: Block, ids: pa.Array, stops: RoutingTable) -> _Share:
         return _Share(index, block.matrix, keys_of(block.column_ids), keys_of(ids), stops)
 
     def used(block: Block) -> Block:
         keep = tally(block.matrix.indices, block.matrix.width) > 0
         return Block(block.ids, block.column_ids.filter(keep), keep_columns(block.matrix, keep))
 
-    by_user = each(used, by_user)
-    route = plan_route(each(lambda block: block.column_ids, by_user), item_ids)
-    return each(share, by_user.engine.index(), by_user, item_ids, route)
+    by_user = map_blocks(used, by_user)
+    route = plan_route(map_blocks(lambda block: block.column_ids, by_user), item_ids)
+    return map_blocks(share, by_user.engine.index(), by_user, item_ids, route)
 
 
 def _cut_once(share: _Share, groups: _Groups) -> _Share:
@@ -193,48 +195,53 @@ def _entries(share: _Share, groups: _Groups, shift: int) -> _Entries:
         return share.entries[shift]
     keep = groups.of(share.column_keys)[0] == (share.block + shift) % groups.count
     places = np.cumsum(keep, dtype=np.int32) - 1
-    puts = {home: places[put[keep[put]]] for home, put in share.stops.puts.items()}
-    return keep_columns(share.entries, keep), puts
+    receive_indices = {home: places[put[keep[put]]] for home, put in share.stops.receive_indices.items()}
+    return keep_columns(share.entries, keep), receive_indices
 
 
 def _loans(share: _Share, groups: _Groups, shift: int) -> _Loans:
     (group, part), loans = groups.of(share.item_keys), _Loans({}, {})
-    for block, used in share.stops.takes.items():
+    for block, used in share.stops.send_indices.items():
         wanted = (block + shift) % groups.count
         if groups.stride:
             used = used[group[used] == wanted]
             drawn = (group == wanted) & (part == block // groups.count % groups.stride)
             unused = drawn.copy()
             unused[used] = False
-            loans.takes[block] = np.concatenate([used, np.flatnonzero(unused)], dtype=np.int32)
-            loans.negatives[block] = np.flatnonzero(drawn[loans.takes[block]]).astype(np.int32)
+            loans.send_indices[block] = np.concatenate([used, np.flatnonzero(unused)], dtype=np.int32)
+            loans.negatives[block] = np.flatnonzero(drawn[loans.send_indices[block]]).astype(np.int32)
         elif share.block % groups.count == wanted:
-            loans.takes[block], loans.negatives[block] = used, used[:0]
+            loans.send_indices[block], loans.negatives[block] = used, used[:0]
     return loans
 
 
 def _lend(
     share: _Share, groups: _Groups, shift: int, items: np.ndarray
-) -> dict[int, tuple[Picked, np.ndarray]]:
+) -> dict[int, tuple[SelectedRows, np.ndarray]]:
     loans = _loans(share, groups, shift)
-    return {block: (Picked(items, take), loans.negatives[block]) for block, take in loans.takes.items()}
+    return {
+        block: (SelectedRows(items, take), loans.negatives[block])
+        for block, take in loans.send_indices.items()
+    }
 
 
 def _visit(
-    step: Step,
+    step: SGDStep,
     share: _Share,
     groups: _Groups,
     shift: int,
     salts: tuple[int, ...],
-    inbox: dict[int, tuple[Picked, np.ndarray]],
+    inbox: dict[int, tuple[SelectedRows, np.ndarray]],
     users: Any,
     *extras: Any,
 ) -> tuple[Any, dict[int, Returned], Any]:
-    matrix, puts = _entries(share, groups, shift)
+    matrix, receive_indices = _entries(share, groups, shift)
     places, count = {}, matrix.width
     for home, (picked, _) in inbox.items():
-        unused = len(picked.take) - len(puts[home])
-        places[home] = np.concatenate([puts[home], np.arange(count, count + unused)], dtype=np.int32)
+        unused = len(picked.take) - len(receive_indices[home])
+        places[home] = np.concatenate(
+            [receive_indices[home], np.arange(count, count + unused)], dtype=np.int32
+        )
         count += unused
     items = aligned_rows(count, next(iter(inbox.values()))[0].source.shape[1])
     for home, (picked, _) in inbox.items():
@@ -249,4 +256,4 @@ def _visit(
 def _take_back(
     share: _Share, groups: _Groups, shift: int, items: np.ndarray, inbox: dict[int, Returned]
 ) -> np.ndarray:
-    return merged(items, _loans(share, groups, shift).takes, inbox)
+    return merged(items, _loans(share, groups, shift).send_indices, inbox)

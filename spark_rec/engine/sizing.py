@@ -71,7 +71,7 @@ def list_width(top_n: int) -> int:
 
 
 @dataclass(frozen=True)
-class Layout:
+class EngineLayout:
     mode: str
     blocks: int
     task_memory: int
@@ -79,7 +79,7 @@ class Layout:
 
 def choose_layout(
     settings: EngineSettings, size: Size, rank: int, cores: int, machine_memory: int | None
-) -> Layout:
+) -> EngineLayout:
     """`machine_memory` is given in local mode, where one task may use every core and half of the memory."""
     budget = int(settings.task_memory_mb * 2**20)
     mode = settings.mode
@@ -92,4 +92,4 @@ def choose_layout(
         blocks = min(cores, math.ceil(max(size.rows, 1) / _ROWS_PER_BLOCK))
         while size.task_bytes(blocks, rank) > budget and blocks < size.rows / _ROWS_PER_BLOCK:
             blocks += cores
-    return Layout(mode, blocks, budget)
+    return EngineLayout(mode, blocks, budget)

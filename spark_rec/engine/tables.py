@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spark_rec.engine.dataflow import Blocked, Engine, Source, each
-from spark_rec.engine.ids import by_home, find
+from spark_rec.engine.dataflow import Blocked, Engine, Source, map_blocks
+from spark_rec.engine.ids import by_partition, find
 
 Columns = Mapping[str, Any]
 """Arrays with a row for each id: NumPy for numbers and vectors, Arrow for anything else."""
@@ -57,7 +57,7 @@ class Table:
         return self.take(pc.sort_indices(self.ids).to_numpy())
 
     def split(self, blocks: int) -> dict[int, "Table"]:
-        return {block: self.take(rows) for block, rows in by_home(self.ids, blocks).items()}
+        return {block: self.take(rows) for block, rows in by_partition(self.ids, blocks).items()}
 
     @staticmethod
     def concat(parts: Sequence["Table"]) -> "Table":
@@ -120,13 +120,13 @@ def build_table(
     """The rows of each converted chunk, in the blocks of their ids."""
     blocks = engine.blocks
     pieces = engine.scatter(source, lambda chunk: convert(chunk).split(blocks))
-    return each(lambda arrived: Table.concat(arrived).sorted(), pieces)
+    return map_blocks(lambda arrived: Table.concat(arrived).sorted(), pieces)
 
 
 def attach(tables: Blocked[Table], columns: Mapping[str, Blocked[Any]]) -> Blocked[Table]:
     """The tables with more columns, whose rows are in the order of their ids."""
     names = list(columns)
-    return each(
+    return map_blocks(
         lambda table, *parts: table.with_columns(dict(zip(names, parts, strict=True))),
         tables,
         *columns.values(),
@@ -135,8 +135,8 @@ def attach(tables: Blocked[Table], columns: Mapping[str, Blocked[Any]]) -> Block
 
 def ids_of(parts: Blocked[Any]) -> Blocked[pa.Array]:
     """The ids of tables or blocks."""
-    return each(attrgetter("ids"), parts)
+    return map_blocks(attrgetter("ids"), parts)
 
 
 def column_of(tables: Blocked[Table], name: str) -> Blocked[Any]:
-    return each(itemgetter(name), tables)
+    return map_blocks(itemgetter(name), tables)

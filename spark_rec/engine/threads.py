@@ -20,7 +20,7 @@ class ThreadEngine(Engine):
     def index(self) -> Blocked[int]:
         return Blocked(self, list(range(self.blocks)))
 
-    def each(self, function: Callable[..., T], *args: Any) -> Blocked[T]:
+    def map_blocks(self, function: Callable[..., T], *args: Any) -> Blocked[T]:
         def call(block: int) -> T:
             return function(*(arg.content[block] if isinstance(arg, Blocked) else arg for arg in args))
 

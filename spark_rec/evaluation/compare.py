@@ -9,36 +9,36 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from spark_rec.data.settings import InputSettings
-from spark_rec.data.table import Table as InputTable
+from spark_rec.data.table import InputTable
+from spark_rec.dataset.dataset import pairs_only
+from spark_rec.dataset.recency import ageless
 from spark_rec.engine.blocks import Block
-from spark_rec.engine.dataflow import Blocked, Engine, added, each
-from spark_rec.engine.runner import Runner
+from spark_rec.engine.dataflow import Blocked, Engine, map_blocks, sum_of
 from spark_rec.engine.tables import Table
 from spark_rec.errors import ConfigError
-from spark_rec.evaluation.folds import Fold, Inputs, folds_of, read_inputs
+from spark_rec.evaluation.folds import EvaluationInputs, Fold, folds_of, read_inputs
 from spark_rec.evaluation.inference import moments, pooled
 from spark_rec.evaluation.results import Estimate, Evaluation, Result
 from spark_rec.evaluation.settings import EvaluateSettings, holdout_conflict
 from spark_rec.evaluation.splitting import Sides, Splitter
+from spark_rec.metrics.definitions import USUAL, Metric
+from spark_rec.metrics.measure import HISTORY_SIZES
 from spark_rec.models.base import Model
 from spark_rec.models.baselines.baseline import Baseline
 from spark_rec.models.baselines.popular import Popular
-from spark_rec.models.dataset import pairs_only
-from spark_rec.models.measure import HISTORY_SIZES
-from spark_rec.models.recency import ageless
-from spark_rec.models.target import aimed
-from spark_rec.models.trained import Trained
+from spark_rec.models.target import for_task
+from spark_rec.models.trained import TrainedModel
 from spark_rec.progress import stage
-from spark_rec.recommend.lists import Lists
-from spark_rec.recommend.metrics import USUAL, Metric
-from spark_rec.recommend.settings import RecommendSettings
+from spark_rec.ranking.settings import RecommendSettings
+from spark_rec.ranking.top_n import Lists
+from spark_rec.spark.execution.runner import Runner
 
 log = logging.getLogger(__name__)
 
 _COUNTS = ("train_rows", "test_rows", "cold_rows", "test_users")
 
 Plan = list[tuple[Model, list[Metric]]]
-Look = Callable[[Trained, Blocked[Block], Blocked[Block], Blocked[Lists] | None], Any]
+Look = Callable[[TrainedModel, Blocked[Block], Blocked[Block], Blocked[Lists] | None], Any]
 """Takes a model, the seen and the test pairs, and the measured lists, and returns something small."""
 
 
@@ -46,7 +46,7 @@ def plan_comparison(models: Sequence[Model], names: Sequence[str]) -> Plan:
     """Each model, aimed, with the metrics that apply to it, and `popular` wherever lists are measured."""
     if not models:
         raise ConfigError("There is no model to evaluate. Name at least one.")
-    models, metrics = aimed(models, names), [Metric.parse(name) for name in names or USUAL]
+    models, metrics = for_task(models, names), [Metric.parse(name) for name in names or USUAL]
     if not all(metric.of_ratings for metric in metrics) and Popular.name not in (
         each.name for each in models
     ):
@@ -93,7 +93,7 @@ def evaluate(
 def compare(
     engine: Engine,
     plan: Plan,
-    inputs: Inputs,
+    inputs: EvaluationInputs,
     settings: EvaluateSettings,
     seed: int,
     look: Look | None = None,
@@ -132,7 +132,7 @@ def compare(
 
 
 def _folds(
-    engine: Engine, inputs: Inputs, settings: EvaluateSettings, seed: int, lists: bool
+    engine: Engine, inputs: EvaluationInputs, settings: EvaluateSettings, seed: int, lists: bool
 ) -> tuple[str, Iterable[Fold]]:
     """Return the split as a sentence, and its folds. Only several folds keep the events alive."""
     history = inputs.history
@@ -192,13 +192,15 @@ def _run(fold: Fold, model: Model, metrics: list[Metric], seed: int, look: Look 
 def _conclude(evaluation: Evaluation, runs: Mapping[str, list[_Run]]) -> None:
     """Pool the folds, and fill in the figures. A metric that no user counts for is left out."""
     intervals = {}
-    for found in moments({label: each(pooled, *(run.terms for run in own)) for label, own in runs.items()}):
+    for found in moments(
+        {label: map_blocks(pooled, *(run.terms for run in own)) for label, own in runs.items()}
+    ):
         intervals[found.metric] = found.estimates()
         evaluation.differences += found.differences()
     for label, own in runs.items():
         last, estimates, by_history = own[-1], {}, {}
         for metric in last.sums:
-            sums = added(run.sums[metric] for run in own if metric in run.sums)
+            sums = sum_of(run.sums[metric] for run in own if metric in run.sums)
             value, *grouped = (metric.of_sums(*row) for row in sums)
             if not math.isnan(value):
                 estimates[str(metric)] = intervals[metric][label] if metric in intervals else Estimate(value)

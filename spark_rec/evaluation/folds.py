@@ -7,39 +7,40 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from spark_rec.data.feedback import Feedback
+from spark_rec.data.loading.filters import read_filters
+from spark_rec.data.loading.history import read_history
+from spark_rec.data.loading.side_data import read_side_tables
 from spark_rec.data.settings import InputSettings
-from spark_rec.data.table import Table as InputTable
+from spark_rec.data.table import InputTable
+from spark_rec.dataset.dataset import Dataset, only_likes
+from spark_rec.dataset.event_splits import is_target
+from spark_rec.dataset.feedback import Feedback
+from spark_rec.dataset.history import History, signals
+from spark_rec.dataset.pair_splits import also_in
+from spark_rec.dataset.side_data import SideData, SideTables
+from spark_rec.dataset.trimming import Window
 from spark_rec.engine.blocks import Block, Entries
-from spark_rec.engine.dataflow import Blocked, each
-from spark_rec.engine.event_splits import is_target
-from spark_rec.engine.extras import Extras, ExtraTables, read_extras
-from spark_rec.engine.history import History, signals
+from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.ids import find
-from spark_rec.engine.reading import read_history
 from spark_rec.engine.routing import lookup
-from spark_rec.engine.runner import Runner
-from spark_rec.engine.splits import also_in
 from spark_rec.engine.tables import Table, ids_of
-from spark_rec.engine.trimming import Window
 from spark_rec.errors import DataError
 from spark_rec.evaluation.splitting import Sides, Splitter
+from spark_rec.metrics.definitions import Metric
+from spark_rec.metrics.measure import HISTORY_SIZES, Measured, Rules, history_groups, measure_in_detail
 from spark_rec.models.base import Model
-from spark_rec.models.dataset import Dataset, only_likes
-from spark_rec.models.measure import HISTORY_SIZES, Measured, Rules, history_groups, measure_in_detail
-from spark_rec.models.trained import Trained, check_inputs, check_suits, train
+from spark_rec.models.trained import TrainedModel, check_inputs, check_suits, train
 from spark_rec.progress import stage
-from spark_rec.recommend.filter_tables import read_filters
-from spark_rec.recommend.filters import check_eligible
-from spark_rec.recommend.metrics import Metric
-from spark_rec.recommend.settings import RecommendSettings
+from spark_rec.ranking.filters import check_eligible
+from spark_rec.ranking.settings import RecommendSettings
+from spark_rec.spark.execution.runner import Runner
 
 
 @dataclass(frozen=True)
-class Inputs:
+class EvaluationInputs:
     history: History
     held: History | None
-    extras: ExtraTables
+    extras: SideTables
     rules: Rules = field(default_factory=Rules)
 
     @property
@@ -56,10 +57,10 @@ def read_inputs(
     lists: RecommendSettings,
     timed: bool,
     room: float = 1,
-) -> Inputs:
+) -> EvaluationInputs:
     """Read `tables`, which are by key, and lay the engine out for `room` times the widest model."""
     for model in models:
-        check_inputs(model, settings, [key.removeprefix("input.") for key in tables])
+        check_inputs(model, [*settings.side_keys, *tables])
     with stage("Reading"):
         history, held = read_history(runner, tables["input.path"], settings, timed=timed), None
         for model in models:
@@ -67,11 +68,11 @@ def read_inputs(
         if test := tables.get("evaluate.test"):
             held = read_history(runner, test, settings.untrimmed(), history.feedback, history.types)
         uses = {kind for model in models for kind in model.uses}
-        extras = read_extras(runner, tables, settings, history.types, None if "features" in uses else {})
+        extras = read_side_tables(runner, tables, settings, history.types, None if "features" in uses else {})
         context = extras.context if "context" in uses else ()
         filters = read_filters(runner, tables, settings, history.types, lists, context)
     runner.lay_out(history.size, int(room * max(model.width for model in models)))
-    return Inputs(history, held, extras, Rules(lists, filters))
+    return EvaluationInputs(history, held, extras, Rules(lists, filters))
 
 
 @dataclass(frozen=True)
@@ -91,27 +92,31 @@ class Fold:
     """Whether the test rows came as a table."""
 
     @classmethod
-    def of(cls, sides: Sides, inputs: Inputs, lists: bool, extras: Extras | None = None) -> "Fold":
+    def of(
+        cls, sides: Sides, inputs: EvaluationInputs, lists: bool, extras: SideData | None = None
+    ) -> "Fold":
         """`lists` says that they will be measured. `extras` are those of an earlier fold."""
         history, rules, newcomers = sides.history, inputs.rules, None
         learned = records = history.training(sides.train)
         seen = history.pairs(sides.train) if history.trims else None
         if sides.newcomers:
-            newcomers = each(signals, sides.newcomers, history.repeats, history.window)
+            newcomers = map_blocks(signals, sides.newcomers, history.repeats, history.window)
             learned = newcomers  # No other user has test rows.
-            seen = history.pairs(each(lambda *both: Entries.merged(both), sides.train, sides.newcomers))
+            seen = history.pairs(map_blocks(lambda *both: Entries.merged(both), sides.train, sides.newcomers))
         data = Dataset.of(records, history.feedback, extras or inputs.extras.blocks(seen or records))
         seen = seen or data.history
 
-        held = each(targets, sides.test, history.repeats, Window())
-        listable = test = rated = each(lambda block, old: block.where(~also_in(block, old)), held, learned)
+        held = map_blocks(targets, sides.test, history.repeats, Window())
+        listable = test = rated = map_blocks(
+            lambda block, old: block.where(~also_in(block, old)), held, learned
+        )
         if lists:
-            listable = test = held if inputs.repeats else each(_unseen, held, seen)
+            listable = test = held if inputs.repeats else map_blocks(_unseen, held, seen)
             if rules.filters.users:
-                test = each(_of_users, listable, ids_of(rules.filters.excluded(seen, False)))
-        known = lookup(each(lambda block: block.column_ids, held), each(Table.select, data.items))
-        parts = each(_count, records, seen, known, test, history.feedback)
-        counts = each(_with_dropped, parts, held, rated, listable, history.feedback).total()
+                test = map_blocks(_of_users, listable, ids_of(rules.filters.excluded(seen, False)))
+        known = lookup(map_blocks(lambda block: block.column_ids, held), map_blocks(Table.select, data.items))
+        parts = map_blocks(_count, records, seen, known, test, history.feedback)
+        counts = map_blocks(_with_dropped, parts, held, rated, listable, history.feedback).total()
         if not counts["train_rows"] or not counts["held_rows"]:
             raise DataError(
                 "The input is too small to split. Give more rows, a test table, or another evaluate.split "
@@ -151,23 +156,25 @@ class Fold:
         """Refuse the tables of `recommend.allow` and `recommend.deny` where `recommend` would."""
         filters = self.rules.filters
         if filters.allow or filters.deny:
-            catalog = ids_of(self.data.seen_by(frozenset().union(*(model.uses for model in models))).items)
-            check_eligible(each(len, filters.eligible(catalog)).total())
+            catalog = ids_of(
+                self.data.with_side_data(frozenset().union(*(model.uses for model in models))).items
+            )
+            check_eligible(map_blocks(len, filters.eligible(catalog)).total())
             filters.check_denials(filters.denials(self.seen, catalog).total())
 
-    def train(self, model: Model, seed: int) -> Trained:
+    def train(self, model: Model, seed: int) -> TrainedModel:
         """The model that serves the test users."""
         trained = train(model, self.data, seed)
         if self.newcomers is None:
             return trained
-        return trained.folded_in(self.newcomers, True, Extras(context=self.data.extras.context))
+        return trained.folded_in(self.newcomers, True, SideData(context=self.data.extras.context))
 
-    def measure(self, trained: Trained, metrics: Sequence[Metric]) -> Measured:
+    def measure(self, trained: TrainedModel, metrics: Sequence[Metric]) -> Measured:
         self.check(metrics)
         return measure_in_detail(trained, self.seen, self.test, metrics, self.rules, self.rated)
 
 
-def folds_of(splitter: Splitter, inputs: Inputs, lists: bool) -> Iterator[Fold]:
+def folds_of(splitter: Splitter, inputs: EvaluationInputs, lists: bool) -> Iterator[Fold]:
     """Build each fold when it is asked for. `lists` says that they will be measured."""
     extras = None
     for sides in splitter.sides():
@@ -192,7 +199,7 @@ def _of_users(test: Block, users: pa.Array) -> Block:
 
 def _count(train: Block, seen: Block, known_items: Table, test: Block, feedback: Feedback) -> Counter[str]:
     test = test.trimmed()
-    warm = test.against(known_items.ids).sizes[find(test.ids, seen.ids) >= 0].sum()
+    warm = test.reindex_columns(known_items.ids).sizes[find(test.ids, seen.ids) >= 0].sum()
     groups = np.bincount(history_groups(seen.rows(test.ids)), minlength=len(HISTORY_SIZES))
     return Counter(
         **dict(zip(HISTORY_SIZES, groups.tolist(), strict=True)),

@@ -12,11 +12,11 @@ from itertools import combinations
 import numpy as np
 import scipy  # It loads `special` on first use, so jobs that measure nothing do not wait for it.
 
-from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.ids import merge
 from spark_rec.engine.tables import Table
 from spark_rec.evaluation.results import Difference, Estimate
-from spark_rec.recommend.metrics import Metric
+from spark_rec.metrics.definitions import Metric
 
 _LEVEL = 0.95
 
@@ -97,7 +97,7 @@ def _interval(value: float, error: float, freedom: int, floor: float, ceiling: f
 
 def moments(terms: Mapping[str, Blocked[Table]]) -> list[Moments]:
     """For each metric among the models' terms, which all have the same users."""
-    parts = each(_moments, list(terms), *terms.values()).collect()
+    parts = map_blocks(_moments, list(terms), *terms.values()).collect()
     return [sum(shares[1:], shares[0]) for shares in zip(*parts, strict=True)]
 
 

@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from spark_rec.data.settings import duration, moment
 from spark_rec.errors import ConfigError
-from spark_rec.recommend.metrics import Metric
+from spark_rec.metrics.definitions import Metric
 from spark_rec.settings import Settings
 
 Split = Literal["random", "per-user", "latest", "leave-last", "time", "users", "k-fold"]

@@ -12,11 +12,11 @@ import numpy as np
 
 from spark_rec.data.calendar import Calendar
 from spark_rec.data.settings import duration, moment
+from spark_rec.dataset.event_splits import Holdout, Masks, at_time, gap_in_time, is_target, times_of
+from spark_rec.dataset.history import History
+from spark_rec.dataset.trimming import Window
 from spark_rec.engine.blocks import NO_TIME, Entries
-from spark_rec.engine.dataflow import Blocked, Engine, each
-from spark_rec.engine.event_splits import Holdout, Masks, at_time, gap_in_time, is_target, times_of
-from spark_rec.engine.history import History
-from spark_rec.engine.trimming import Window
+from spark_rec.engine.dataflow import Blocked, Engine, map_blocks
 from spark_rec.errors import DataError
 from spark_rec.evaluation.settings import EvaluateSettings, Split
 
@@ -59,7 +59,7 @@ class Splitter:
             )
         events = history.events(engine, settings.reads_times or repeats, kind != "time")
         history.log_pairs(history.pairs(events))
-        baskets = kind != "time" and any(each(lambda part: part.baskets is not None, events).collect())
+        baskets = kind != "time" and any(map_blocks(lambda part: part.baskets is not None, events).collect())
         holdout = Holdout(repeats, history.window.since, seed)
         chosen = cls(kind or "random", history, events, settings, holdout, baskets=baskets)
         if settings.holdout:
@@ -70,7 +70,7 @@ class Splitter:
         if cut is None:
             return replace(chosen, reason="all rows have the same time")
         if kind is None:
-            users = each(_users_after, events, history.window, cut).total()
+            users = map_blocks(_users_after, events, history.window, cut).total()
             if 2 * users["known"] <= users["all"]:
                 few = f"{users['known']:,} of {users['all']:,}"
                 reason = f"after a cut in time only {few} test users have a history"
@@ -118,28 +118,28 @@ class Splitter:
         if self.kind != "k-fold":
             return iter([self._once()])
         edges = pairwise(np.linspace(0, 1, self.settings.folds + 1))
-        masks = (each(self.holdout.at_random, self.events, low, high) for low, high in edges)
+        masks = (map_blocks(self.holdout.at_random, self.events, low, high) for low, high in edges)
         return (Sides(self.history, *_divide(self.events, held)) for held in masks)
 
     def _once(self) -> Sides:
         history, events, holdout, share = self.history, self.events, self.holdout, self.settings.test_share
         if self.kind == "users":
-            train, others = _divide(events, each(holdout.of_users, events, share))
-            known, test = _divide(others, each(holdout.per_user, others, share, None, history.timed))
+            train, others = _divide(events, map_blocks(holdout.of_users, events, share))
+            known, test = _divide(others, map_blocks(holdout.per_user, others, share, None, history.timed))
             return Sides(history, train, test, known)
         if self.kind == "time":
-            train, test = _divide(events, each(at_time, events, self.cut))
+            train, test = _divide(events, map_blocks(at_time, events, self.cut))
             return Sides(_as_of(history, train), train, test)
         if self.kind == "random":
-            masks = each(holdout.at_random, events, 0, share)
+            masks = map_blocks(holdout.at_random, events, 0, share)
         else:
             most = self.settings.last if self.kind == "leave-last" else None
-            masks = each(holdout.per_user, events, share, most, self.kind != "per-user")
+            masks = map_blocks(holdout.per_user, events, share, most, self.kind != "per-user")
         return Sides(history, *_divide(events, masks))
 
     def _cut(self, share: float, required: bool) -> float | None:
         """Return the cut that holds out `share` of the target events, at a time that can be written down."""
-        gap = gap_in_time(each(_target_times, self.events, self.history.window), share)
+        gap = gap_in_time(map_blocks(_target_times, self.events, self.history.window), share)
         if gap is None:
             if required:
                 raise DataError(
@@ -154,8 +154,8 @@ class Splitter:
 
 def _divide(events: Blocked[Entries], masks: Blocked[Masks]) -> tuple[Blocked[Entries], Blocked[Entries]]:
     return (
-        each(lambda part, both: part.where(both[0]), events, masks),
-        each(lambda part, both: part.where(both[1]), events, masks),
+        map_blocks(lambda part, both: part.where(both[0]), events, masks),
+        map_blocks(lambda part, both: part.where(both[1]), events, masks),
     )
 
 
@@ -169,7 +169,7 @@ def _as_of(history: History, earlier: Blocked[Entries]) -> History:
 
 def _latest(events: Blocked[Entries]) -> float:
     """Return the time that a job on these events takes as its present, or 0 if none has a time."""
-    calendar = each(lambda part: Calendar.of(times_of(part)[times_of(part) != NO_TIME]), events).total()
+    calendar = map_blocks(lambda part: Calendar.of(times_of(part)[times_of(part) != NO_TIME]), events).total()
     return calendar.latest() if calendar.rows else 0.0
 
 
@@ -181,7 +181,7 @@ def _given_cut(events: Blocked[Entries], holdout: str) -> float:
             "Use evaluate.split=time with evaluate.test_share."
         )
     cut = float(math.floor(latest - span)) if span else moment(holdout)
-    sizes = each(lambda part: np.sum(at_time(part, cut), axis=1), events).total()
+    sizes = map_blocks(lambda part: np.sum(at_time(part, cut), axis=1), events).total()
     if not sizes.all():
         raise DataError(
             f"evaluate.holdout={holdout} leaves no row to {'test' if sizes[0] else 'train'} on. The latest "

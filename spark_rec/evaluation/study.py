@@ -21,7 +21,7 @@ from optuna.trial import FrozenTrial, TrialState
 from spark_rec.errors import ConfigError
 from spark_rec.evaluation.settings import TuneSettings
 from spark_rec.evaluation.space import Space
-from spark_rec.recommend.metrics import Metric
+from spark_rec.metrics.definitions import Metric
 
 log = logging.getLogger(__name__)
 

@@ -10,26 +10,26 @@ import numpy as np
 import pyarrow as pa
 
 from spark_rec.data.settings import InputSettings
-from spark_rec.data.table import Table as InputTable
+from spark_rec.data.table import InputTable
+from spark_rec.dataset.dataset import Dataset
+from spark_rec.dataset.history import History
 from spark_rec.engine.blocks import Block
-from spark_rec.engine.dataflow import Blocked, Engine, added, each
-from spark_rec.engine.history import History
+from spark_rec.engine.dataflow import Blocked, Engine, map_blocks, sum_of
 from spark_rec.engine.ids import keys_of
-from spark_rec.engine.runner import Runner
 from spark_rec.evaluation.compare import plan_comparison
-from spark_rec.evaluation.folds import Fold, Inputs, folds_of, read_inputs, targets
+from spark_rec.evaluation.folds import EvaluationInputs, Fold, folds_of, read_inputs, targets
 from spark_rec.evaluation.settings import EvaluateSettings, TuneSettings
 from spark_rec.evaluation.space import fixed_settings, free_ranges, search_space
 from spark_rec.evaluation.splitting import Splitter
 from spark_rec.evaluation.study import Outcome, Standing, Study
 from spark_rec.kernels.hashing import mix
+from spark_rec.metrics.definitions import Metric
 from spark_rec.models.base import Model
-from spark_rec.models.dataset import Dataset
 from spark_rec.models.training import Iterative
 from spark_rec.progress import stage
 from spark_rec.ranges import Around
-from spark_rec.recommend.metrics import Metric
-from spark_rec.recommend.settings import RecommendSettings
+from spark_rec.ranking.settings import RecommendSettings
+from spark_rec.spark.execution.runner import Runner
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +81,7 @@ class Tuner:
         return self.search(runner.run, model, metric, inputs)
 
     def search(
-        self, run: Callable[..., Any], model: Model, metric: Metric, inputs: Inputs
+        self, run: Callable[..., Any], model: Model, metric: Metric, inputs: EvaluationInputs
     ) -> Iterator[Tuned]:
         """`run` is `Runner.run`."""
         folds, split, filled, identity = run(self._prepare, model, metric, inputs)
@@ -101,7 +101,7 @@ class Tuner:
             yield Tuned(variant(standing.best), metric, split, standing)
 
     def _prepare(
-        self, engine: Engine, model: Model, metric: Metric, inputs: Inputs
+        self, engine: Engine, model: Model, metric: Metric, inputs: EvaluationInputs
     ) -> tuple[list[Fold], str, Model, dict[str, Any]]:
         """The folds, their description, the model's defaults on them, and what identifies them."""
         settings, lists = self.splits, not metric.of_ratings
@@ -115,7 +115,7 @@ class Tuner:
             log.info("Validation: %s", splitter)
             folds = list(folds_of(splitter, inputs, lists))
             folds[0].check([metric])
-            data = folds[0].data.seen_by(model.uses)
+            data = folds[0].data.with_side_data(model.uses)
             identity = {
                 "the data": [_data_digests(splitter, inputs.history, data), str(inputs.history.feedback)]
             }
@@ -128,12 +128,12 @@ class Tuner:
 def _data_digests(splitter: Splitter, whole: History, data: Dataset) -> list[int]:
     """Digest the rows that trials split, those that the first fold holds out, and the links and features."""
     history = replace(splitter.history, window=replace(splitter.history.window, now=whole.window.now))
-    held = each(targets, next(splitter.sides()).test, history.repeats, history.window)
+    held = map_blocks(targets, next(splitter.sides()).test, history.repeats, history.window)
     extras = data.extras
     return _digests(history.training(splitter.events), held, extras.links, extras.users, extras.items)
 
 
-def _list_identity(fold: Fold, inputs: Inputs, data: Dataset, metric: Metric) -> dict[str, Any]:
+def _list_identity(fold: Fold, inputs: EvaluationInputs, data: Dataset, metric: Metric) -> dict[str, Any]:
     """Return what shapes the lists besides the training rows. It is empty where all is at its default."""
     settings, filters, engine = fold.rules.settings, fold.rules.filters, data.engine
     keys = settings.model_dump(exclude_defaults=True, exclude={"top_n", "explain", "users", "allow", "deny"})
@@ -143,13 +143,13 @@ def _list_identity(fold: Fold, inputs: Inputs, data: Dataset, metric: Metric) ->
     for key, source in (sources | {"contexts": filters.contexts and filters.contexts.source}).items():
         if source:
             parts = engine.scatter(source, lambda rows: {0: _digest_rows(rows)})
-            keys[key] = each(sum, parts).total() % 2**64
+            keys[key] = map_blocks(sum, parts).total() % 2**64
     if filters.caps:
         keys["max_per"] = [settings.max_per, _digests(filters.caps.table.blocks(engine))]
     identity = {f"recommend.{key}": value for key, value in keys.items()}
     if not inputs.history.signals_only:
         identity["the seen items"] = _digests(
-            each(lambda block: block.only_seen().with_values(None), fold.seen)
+            map_blocks(lambda block: block.only_seen().with_values(None), fold.seen)
         )
     return identity
 
@@ -176,12 +176,12 @@ def _trial(
 
 
 def _score(model: Model, folds: list[Fold], metric: Metric, seed: int) -> float:
-    sums = added(fold.measure(fold.train(model, seed), [metric]).sums[metric] for fold in folds)
+    sums = sum_of(fold.measure(fold.train(model, seed), [metric]).sums[metric] for fold in folds)
     return metric.of_sums(*sums[0])
 
 
 def _digests(first: Blocked[Block], *others: Blocked[Block] | None) -> list[int]:
-    digests = first.engine.collect(*(each(_digest, block) for block in (first, *others) if block))
+    digests = first.engine.collect(*(map_blocks(_digest, block) for block in (first, *others) if block))
     return [sum(parts) % 2**64 for parts in digests]
 
 

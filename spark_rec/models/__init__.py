@@ -4,13 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from spark_rec.errors import ConfigError
-from spark_rec.models import auto, baselines, context, factorization, implicit, machines, neighbors, social
+from spark_rec.models import baselines, context, factorization, fm, implicit, neighbors, social
 
 if TYPE_CHECKING:
     from spark_rec.models.base import Model
 
-_FAMILIES = (baselines, neighbors, factorization, implicit, social, context, machines, auto)
+_FAMILIES = (baselines, neighbors, factorization, implicit, social, context, fm)
 REGISTRY = {name: f"{family.__name__}.{path}" for family in _FAMILIES for name, path in family.MODELS.items()}
+REGISTRY["auto"] = "spark_rec.auto.model.Auto"
 DEFAULT, FACTORS = "auto", "ials"
 
 

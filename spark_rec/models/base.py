@@ -6,21 +6,20 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import pyarrow as pa
-from pyspark.sql import DataFrame
 
+from spark_rec.dataset.dataset import Dataset
 from spark_rec.engine.blocks import Block
-from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.tables import Table
 from spark_rec.errors import ConfigError
-from spark_rec.models.dataset import Dataset
-from spark_rec.recommend.dense import Dense
-from spark_rec.recommend.scorer import Scorer, Scores
-from spark_rec.recommend.support import supported
+from spark_rec.ranking.scorers.dense import Dense
+from spark_rec.ranking.scorers.protocols import Scorer, Scores
+from spark_rec.ranking.scorers.support import supported
 from spark_rec.settings import Settings
 
 if TYPE_CHECKING:
-    from spark_rec.api import Recommender
-    from spark_rec.models.trained import Trained
+    from spark_rec.api import DataFrame, Recommender
+    from spark_rec.models.trained import TrainedModel
 
 MAX_RANK = 2048
 
@@ -61,7 +60,7 @@ class Model(Settings):
 
     def fit(
         self,
-        ratings: DataFrame,
+        ratings: "DataFrame",
         *,
         seed: int = 0,
         warm_start: "str | PathLike[str] | None" = None,
@@ -81,7 +80,7 @@ class Model(Settings):
         """About how many numbers the model keeps for each user and item, for sizing the blocks."""
         return getattr(self, "rank", None) or 1
 
-    def aimed(self, lists: bool, ratings: bool) -> Self:
+    def for_task(self, lists: bool, ratings: bool) -> Self:
         """These settings, for a job that will ask for lists, for predicted ratings or for both."""
         return self
 
@@ -89,7 +88,7 @@ class Model(Settings):
         """Whether it has nothing to learn from feedback of this kind unless some of it is likes."""
         return self.learns == "likes"
 
-    def continuing(self, earlier: "Trained") -> Self:
+    def warm_started_from(self, earlier: "TrainedModel") -> Self:
         """These settings, for a warm start from `earlier`."""
         raise ConfigError(f"{self.name} is not trained in iterations. Remove model.warm_start.")
 
@@ -97,7 +96,7 @@ class Model(Settings):
         """These settings, with those that follow from the data filled in."""
         return self
 
-    def or_else(self, **defaults: Any) -> Self:
+    def fill_defaults(self, **defaults: Any) -> Self:
         """These settings, with a default for each that is None."""
         return self.model_copy(
             update={key: value for key, value in defaults.items() if getattr(self, key) is None}
@@ -107,16 +106,16 @@ class Model(Settings):
     def train(self, data: Dataset, seed: int) -> Parameters: ...
 
     @abstractmethod
-    def fold_in(self, history: Blocked[Block], trained: "Trained") -> Learned:
+    def fold_in(self, history: Blocked[Block], trained: "TrainedModel") -> Learned:
         """The user columns for new histories, which hold only items that the model has."""
 
-    def fold_in_items(self, features: Blocked[Block], trained: "Trained") -> Learned:
+    def fold_in_items(self, features: Blocked[Block], trained: "TrainedModel") -> Learned:
         """For a model that uses features: the item columns for new items, which have nothing else."""
         raise NotImplementedError
 
     def scores(
         self,
-        trained: "Trained",
+        trained: "TrainedModel",
         users: Blocked[pa.Array],
         items: Blocked[pa.Array],
         contexts: Blocked[pa.Array] | None,
@@ -124,13 +123,13 @@ class Model(Settings):
         """As `Scorer.score`, with the context of each pair."""
         return self.scorer(trained).score(users, items)
 
-    def scorer(self, trained: "Trained") -> Scorer:
+    def scorer(self, trained: "TrainedModel") -> Scorer:
         """By default, from the columns `factors` and `bias` and the shared `mean`, where they exist."""
         evidence = "likes" if self.learns == "likes" else "interactions"
 
         def known(table: Table) -> Table:
             return table.select("factors", "bias").where(table[evidence] > 0)
 
-        users, items = each(known, trained.users), each(known, trained.items)
+        users, items = map_blocks(known, trained.users), map_blocks(known, trained.items)
         listable = supported(trained.items) if self.learns == "ratings" else None
         return Dense(users, items, trained.shape.items, self.width, trained.shared.get("mean", 0.0), listable)

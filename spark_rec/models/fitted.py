@@ -4,50 +4,51 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql.types import DataType
 
+from spark_rec.dataset.dataset import Dataset, only_likes
+from spark_rec.dataset.history import History
+from spark_rec.dataset.side_columns import used, with_ids_of
+from spark_rec.dataset.side_data import SideData, SideTables, union
 from spark_rec.engine.blocks import Block, Entries, by_pair
-from spark_rec.engine.dataflow import Blocked, Engine, each
-from spark_rec.engine.extras import Extras, ExtraTables, union
-from spark_rec.engine.history import History
+from spark_rec.engine.dataflow import Blocked, Engine, map_blocks
 from spark_rec.engine.ids import find
 from spark_rec.engine.tables import Table, ids_of
 from spark_rec.errors import ConfigError, DataError
 from spark_rec.models.base import Model
-from spark_rec.models.dataset import Dataset, only_likes
-from spark_rec.models.extras import used, with_ids_of
-from spark_rec.models.trained import Trained, train
+from spark_rec.models.trained import TrainedModel, train
 from spark_rec.progress import stage
-from spark_rec.recommend.filters import Filters
-from spark_rec.recommend.output import Output
-from spark_rec.recommend.predictions import Pairs
-from spark_rec.recommend.ranked import Ranked
-from spark_rec.recommend.scorer import Role
-from spark_rec.recommend.settings import RecommendSettings, SimilarSettings
-from spark_rec.recommend.similar import similar_lists, similar_table
+from spark_rec.ranking.filters import Filters
+from spark_rec.ranking.output import Output
+from spark_rec.ranking.predictions import Pairs
+from spark_rec.ranking.ranked import Ranked
+from spark_rec.ranking.scorers.protocols import Role
+from spark_rec.ranking.settings import RecommendSettings, SimilarSettings
+from spark_rec.ranking.similar import similar_lists, similar_table
 
 _NEARLY_ALL = 0.9  # of a model's users; some will have closed their accounts
 
 
 @dataclass(frozen=True)
 class Fitted:
-    trained: Trained
+    trained: TrainedModel
     history: Blocked[Block] | None
     """An entry for each pair, as in `History.pairs`. None for a saved model that came without one."""
-    types: dict[str, DataType]
+    types: dict[str, pa.DataType]
     """Of the `user` and the `item` ids."""
     repeats: str
     """How repeats were settled in training, and so how they are settled in new histories."""
-    given: Extras = field(default_factory=Extras)
+    given: SideData = field(default_factory=SideData)
     """Links and features that came with a saved model, for the users that are folded in."""
 
-    def with_extras(self, tables: ExtraTables, history: History | None) -> "Fitted":
+    def with_extras(self, tables: SideTables, history: History | None) -> "Fitted":
         """The model with the new items of `tables`, ready for their new users."""
         trained = self.trained
         if not (tables.links or tables.users or tables.items):
-            return replace(self, given=Extras(context=tables.context))
+            return replace(self, given=SideData(context=tables.context))
         seen = (
-            history.blocks(trained.users.engine) if history else each(_nothing, trained.users, trained.items)
+            history.blocks(trained.users.engine)
+            if history
+            else map_blocks(_nothing, trained.users, trained.items)
         )
         given = tables.blocks(seen, [ids_of(trained.users), ids_of(trained.items)])
         trained = replace(trained, extras=replace(trained.extras, titles=given.titles, counts=given.counts))
@@ -65,33 +66,37 @@ class Fitted:
         if history:
             history = replace(history, repeats=self.repeats)
             records, seen = history.views(trained.users.engine)
-            seen = seen or (each(by_pair, records, self.repeats) if given.context else records)
+            seen = seen or (map_blocks(by_pair, records, self.repeats) if given.context else records)
             history.log_pairs(seen)
         else:
-            records, seen, keep_others = each(_nothing, trained.users, trained.items), self.history, True
+            records, seen, keep_others = (
+                map_blocks(_nothing, trained.users, trained.items),
+                self.history,
+                True,
+            )
         if given.links or given.users:
             listed = with_ids_of(ids_of(records), given.links, given.users)
-            records = each(_with_newcomers, records, listed, trained.users)
+            records = map_blocks(_with_newcomers, records, listed, trained.users)
         folded = trained.folded_in(records, keep_others, given)
         if seen and trained.model.uses and (history is None or (not keep_others and _has_all(seen, trained))):
-            seen = each(_with_rows, seen, folded.users)
+            seen = map_blocks(_with_rows, seen, folded.users)
         return replace(self, trained=folded, history=seen)
 
     def recommend(self, history: History | None, settings: RecommendSettings, filters: Filters) -> Output:
         check_answers(self.trained.model, "recommend", settings)
         trained, seen = self._with_histories(history, filters, "recommend")
         with stage("Ranking"):
-            likes = each(only_likes, seen, trained.feedback) if settings.explain else None
-            return trained.lister().recommend(
-                each(Block.only_seen, seen), settings, filters, self.types, likes
+            likes = map_blocks(only_likes, seen, trained.feedback) if settings.explain else None
+            return trained.ranker().recommend(
+                map_blocks(Block.only_seen, seen), settings, filters, self.types, likes
             )
 
     def audiences(self, history: History | None, settings: RecommendSettings, filters: Filters) -> Output:
         check_answers(self.trained.model, "audiences", settings)
         trained, seen = self._with_histories(history, filters, "audiences")
         with stage("Ranking"):
-            seen = each(Block.only_seen, seen)
-            return trained.lister().audiences(seen, trained.users, settings, filters, self.types)
+            seen = map_blocks(Block.only_seen, seen)
+            return trained.ranker().audiences(seen, trained.users, settings, filters, self.types)
 
     def similar(
         self, history: History | None, settings: RecommendSettings, filters: Filters, of: SimilarSettings
@@ -106,7 +111,7 @@ class Fitted:
             ranked = similar_lists(trained.model.scorer(trained), role, ids, settings.top_n, filters)
             if role == "user":
                 if history and served.history:
-                    ranked = each(Ranked.only, ranked, ids_of(served.history))
+                    ranked = map_blocks(Ranked.only, ranked, ids_of(served.history))
                 ranked = filters.requested(ranked)
             return similar_table(ranked, role, self.types[role])
 
@@ -117,7 +122,7 @@ class Fitted:
 
     def _with_histories(
         self, history: History | None, filters: Filters, method: str
-    ) -> tuple[Trained, Blocked[Block]]:
+    ) -> tuple[TrainedModel, Blocked[Block]]:
         served = self.serving(history)
         if served.history is None:
             raise ConfigError(
@@ -129,14 +134,14 @@ class Fitted:
         return trained, served.history
 
 
-def _has_all(seen: Blocked[Block], trained: Trained) -> bool:
+def _has_all(seen: Blocked[Block], trained: TrainedModel) -> bool:
     """Whether these are everyone's histories. Only then is a user who is missing known to have none."""
 
     def count(block: Block, users: Table) -> np.ndarray:
         raters = users.ids.filter(users["interactions"] > 0)
         return np.array([np.count_nonzero(find(raters, block.ids) >= 0), len(raters)])
 
-    present, raters = each(count, seen, trained.users).total()
+    present, raters = map_blocks(count, seen, trained.users).total()
     return bool(present >= _NEARLY_ALL * raters)
 
 
@@ -175,7 +180,7 @@ def fit(
     history: History,
     seed: int,
     earlier: Fitted | None = None,
-    tables: ExtraTables | None = None,
+    tables: SideTables | None = None,
 ) -> Fitted:
     """`earlier` is a model to start from."""
     if earlier and earlier.types != history.types:
@@ -196,5 +201,5 @@ def fit(
         )
     trained, seen = train(model, data, seed, earlier.trained if earlier else None), seen or data.history
     if model.uses & data.extras.kinds:
-        seen = each(_with_rows, seen, trained.users)
+        seen = map_blocks(_with_rows, seen, trained.users)
     return Fitted(trained, seen, history.types, history.repeats)

@@ -5,16 +5,16 @@ from collections.abc import Callable
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from spark_rec.engine.dataflow import each
+from spark_rec.dataset.dataset import Dataset, only_likes
+from spark_rec.engine.dataflow import map_blocks
 from spark_rec.errors import DataError
+from spark_rec.metrics.definitions import Metric
+from spark_rec.metrics.measure import measure
 from spark_rec.models.base import Parameters
-from spark_rec.models.dataset import Dataset, only_likes
-from spark_rec.models.measure import measure
-from spark_rec.models.training import Iterative, Loop, Origin
-from spark_rec.recommend.metrics import Metric
+from spark_rec.models.training import Initializer, Iterative, Loop
 
 if TYPE_CHECKING:
-    from spark_rec.models.trained import Trained
+    from spark_rec.models.trained import TrainedModel
 
 log = logging.getLogger(__name__)
 
@@ -22,15 +22,15 @@ _SALT = 7919  # so that the slice is not the one that `evaluate` has taken out w
 
 
 def validate(
-    model: Iterative, data: Dataset, seed: int, assemble: Callable[[Dataset, Parameters], "Trained"]
+    model: Iterative, data: Dataset, seed: int, assemble: Callable[[Dataset, Parameters], "TrainedModel"]
 ) -> dict[str, Any]:
     """The `metric`, its `values` after each epoch on the slice, and the `best` number of epochs."""
     assert model.patience is not None
     rest, held = data.split(model.validation_share, seed + _SALT)
-    rest, ranks = rest.seen_by(model.uses), model.learns == "likes"
-    judged = each(only_likes, held, data.feedback) if ranks else held
+    rest, ranks = rest.with_side_data(model.uses), model.learns == "likes"
+    judged = map_blocks(only_likes, held, data.feedback) if ranks else held
     if not (rest.shape.likes if ranks else rest.shape.interactions) or not (
-        each(lambda block: len(block.matrix.indices), judged).total()
+        map_blocks(lambda block: len(block.matrix.indices), judged).total()
     ):
         raise DataError(
             "The input is too small to set a validation slice aside. "
@@ -38,7 +38,7 @@ def validate(
         )
     metric = Metric.parse("ndcg@10" if ranks else "rmse")
     loop, values, best = Loop(model, data.engine), [], 0
-    for epoch in islice(model.epochs(rest, seed, Origin(rest)), model.iterations):
+    for epoch in islice(model.epochs(rest, seed, Initializer(rest)), model.iterations):
         loop.waiting.append(epoch.loss)
         loop.collect()
         values.append(measure(assemble(rest, epoch.learned()), rest.history, held, [metric])[str(metric)])

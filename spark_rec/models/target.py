@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Literal, Self
 
+from spark_rec.metrics.definitions import Metric
 from spark_rec.models.base import Model
-from spark_rec.recommend.metrics import Metric
 
 
 class _FollowsTarget:
@@ -23,14 +23,14 @@ class Targeted(Model):
     target: Literal["likes", "ratings"] | None = None
     """What the model learns from. Default: ratings if the input has them, and otherwise likes."""
 
-    def aimed(self, lists: bool, ratings: bool) -> Self:
-        return self.or_else(target="ratings") if ratings else self
+    def for_task(self, lists: bool, ratings: bool) -> Self:
+        return self.fill_defaults(target="ratings") if ratings else self
 
     def needs_likes(self, feedback: str) -> bool:
         return self.target == "likes" or (self.target is None and feedback != "ratings")
 
 
-def aimed(models: Sequence[Model], metrics: Iterable[str]) -> list[Model]:
+def for_task(models: Sequence[Model], metrics: Iterable[str]) -> list[Model]:
     """The models, told what these metrics will ask of them."""
     kinds = {not Metric.parse(name).of_ratings for name in metrics}
-    return [model.aimed(True in kinds, False in kinds) if kinds else model for model in models]
+    return [model.for_task(True in kinds, False in kinds) if kinds else model for model in models]

@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from pydantic import Field
 
-from spark_rec.engine.dataflow import Blocked, Engine, added, each
+from spark_rec.dataset.dataset import Dataset
+from spark_rec.engine.dataflow import Blocked, Engine, map_blocks, sum_of
 from spark_rec.engine.half_step import Side
 from spark_rec.engine.ids import find
 from spark_rec.engine.tables import Table
 from spark_rec.errors import ConfigError
 from spark_rec.kernels.hashing import random_rows
 from spark_rec.models.base import Model, Parameters
-from spark_rec.models.dataset import Dataset
 from spark_rec.progress import advance
 
 if TYPE_CHECKING:
-    from spark_rec.models.trained import Trained
+    from spark_rec.models.trained import TrainedModel
 
 _LONGEST_WAIT = 5  # epochs of two half-steps, which are the rounds from one checkpoint to the next
 _BLOWN_UP = 1e3  # times the first loss
@@ -42,18 +42,22 @@ class Epoch:
 
 
 @dataclass(frozen=True)
-class Origin:
+class Initializer:
     """Where training starts: from fresh rows, or from an earlier model for the ids that it has."""
 
     data: Dataset
-    earlier: "Trained | None" = None
+    earlier: "TrainedModel | None" = None
 
     def users(self, saved: Reader, fresh: Blocked[np.ndarray]) -> Blocked[np.ndarray]:
         """`fresh` has a row for each of the data's users."""
-        return each(_resume, self.data.users, self.earlier.users, saved, fresh) if self.earlier else fresh
+        return (
+            map_blocks(_resume, self.data.users, self.earlier.users, saved, fresh) if self.earlier else fresh
+        )
 
     def items(self, saved: Reader, fresh: Blocked[np.ndarray]) -> Blocked[np.ndarray]:
-        return each(_resume, self.data.items, self.earlier.items, saved, fresh) if self.earlier else fresh
+        return (
+            map_blocks(_resume, self.data.items, self.earlier.items, saved, fresh) if self.earlier else fresh
+        )
 
 
 def _resume(now: Table, earlier: Table, saved: Reader, fresh: np.ndarray) -> np.ndarray:
@@ -84,11 +88,11 @@ class Iterative(Model):
         return 0
 
     @abstractmethod
-    def epochs(self, data: Dataset, seed: int, origin: Origin) -> Iterator[Epoch]:
+    def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
         """The training program, which yields after each of its `iterations`."""
 
     def train(self, data: Dataset, seed: int) -> Parameters:
-        return Loop(self, data.engine).run(self.epochs(data, seed, Origin(data)))
+        return Loop(self, data.engine).run(self.epochs(data, seed, Initializer(data)))
 
     def diverged(self, epoch: int) -> ConfigError:
         rate = getattr(self, "learning_rate", None)
@@ -127,7 +131,7 @@ class Loop:
         parts = self.engine.collect(*others, *self.waiting)
         self.waiting = []
         for shares in parts[len(others) :]:
-            self.losses.append(loss := float(added(shares)))
+            self.losses.append(loss := float(sum_of(shares)))
             if not math.isfinite(loss) or loss > _BLOWN_UP * (1 + abs(self.losses[0])):
                 raise self.model.diverged(len(self.losses))
             advance(len(self.losses), self.stop, f"loss {loss:.5g}")
@@ -136,8 +140,8 @@ class Loop:
 
 def random_factors(side: Side, rank: int, deviation: float, *salts: int) -> Blocked[np.ndarray]:
     """A row that depends only on its id and the salts, so that any number of blocks starts alike."""
-    return each(lambda rows: random_rows(rows.keys, rank, deviation, *salts), side.rows)
+    return map_blocks(lambda rows: random_rows(rows.keys, rank, deviation, *salts), side.rows)
 
 
 def zeros(side: Side, *shape: int) -> Blocked[np.ndarray]:
-    return each(lambda rows: np.zeros((len(rows.sizes), *shape), np.float32), side.rows)
+    return map_blocks(lambda rows: np.zeros((len(rows.sizes), *shape), np.float32), side.rows)

@@ -3,23 +3,23 @@
 from pyspark.sql import SparkSession
 
 from spark_rec.config import Job
-from spark_rec.data.sources import read_table
-from spark_rec.data.table import Table
-from spark_rec.engine.runner import Runner
+from spark_rec.data.readers.sources import read_table
+from spark_rec.data.table import InputTable
 from spark_rec.evaluation import compare
 from spark_rec.evaluation.results import Evaluation
 from spark_rec.models.trained import check_inputs
 from spark_rec.progress import Timings, listening
 from spark_rec.report.reporter import Reporter
+from spark_rec.spark.execution.runner import Runner
 
 
 def check_evaluation(job: Job) -> None:
     """Refuse what can be refused without Spark."""
     for model, _ in compare.plan_comparison(job.models(job.evaluate.models), job.evaluate.metrics):
-        check_inputs(model, job.input)
+        check_inputs(model, job.input.side_keys)
 
 
-def read_tables(spark: SparkSession, job: Job, test: str | None = None) -> dict[str, Table]:
+def read_tables(spark: SparkSession, job: Job, test: str | None = None) -> dict[str, InputTable]:
     filters = {f"recommend.{key}": getattr(job.recommend, key) for key in ("users", "allow", "deny")}
     paths = job.input.paths | filters | {"evaluate.test": test}
     return {key: read_table(spark, path, job.input, key) for key, path in paths.items() if path is not None}

@@ -11,27 +11,27 @@ from typing import Any, Literal
 from pyspark.sql import SparkSession
 
 from spark_rec.config import Job, fields
-from spark_rec.data.sources import read_table
-from spark_rec.data.table import Table
+from spark_rec.data.readers.sources import read_table
+from spark_rec.data.table import InputTable
+from spark_rec.dataset.history import History
+from spark_rec.dataset.side_data import SideData
 from spark_rec.engine.dataflow import Engine
-from spark_rec.engine.extras import Extras
-from spark_rec.engine.history import History
-from spark_rec.engine.runner import Runner
 from spark_rec.engine.sizing import list_width
 from spark_rec.evaluation.job_file import job_text
-from spark_rec.jvm.checkpoints import durable_on_clusters
 from spark_rec.models import DEFAULT
 from spark_rec.models.fitted import Fitted
 from spark_rec.pipeline.evaluating import evaluate
 from spark_rec.progress import Timings, listening, stage
-from spark_rec.recommend.output import Output
-from spark_rec.report.glimpse import Glimpse
+from spark_rec.ranking.output import Output
 from spark_rec.report.reporter import Reporter
-from spark_rec.report.samples import Sampler
+from spark_rec.report.sample_data import ReportSample
+from spark_rec.report.samples import UserSampler
+from spark_rec.spark.execution.checkpoints import durable_on_clusters
+from spark_rec.spark.execution.runner import Runner
 from spark_rec.start import Start, read_start
 from spark_rec.storage.gates import Gates, inspected
-from spark_rec.storage.records import Record
-from spark_rec.storage.runs import Run
+from spark_rec.storage.runs.records import Record
+from spark_rec.storage.runs.run import Run
 from spark_rec.storage.saved import describe, model_tables, write_description
 from spark_rec.storage.tables import write_outputs
 
@@ -50,7 +50,7 @@ class Question:
     name: str
     paths: dict[str, str | None]
     """The tables that it reads besides the input, by key."""
-    prepare: Callable[[Runner, dict[str, Table], Start], Answer]
+    prepare: Callable[[Runner, dict[str, InputTable], Start], Answer]
     """Takes those tables, by key, and what the job starts from."""
     asks: Literal["lists", "ratings"] = "lists"
 
@@ -84,7 +84,7 @@ def publish(spark: SparkSession, job: Job, question: Question | None) -> dict[st
         _check_metrics(spark, job, gates)
         listed = list_width(job.recommend.top_n) if question and question.asks == "lists" else 0
         layout = runner.lay_out(start.size, max(start.model.width, listed))
-        fitted, answers, glimpse = runner.run(_program, start, asked, reporter.sampler)
+        fitted, answers, sample_data = runner.run(_program, start, asked, reporter.sampler)
         manifest = {
             "settings": job.model_dump(mode="json"),
             "model": describe(fitted),
@@ -105,21 +105,21 @@ def publish(spark: SparkSession, job: Job, question: Question | None) -> dict[st
             _write(runner, run, job, fitted, answers)
         manifest["seconds"] = timings.seconds | {"Total": round(time.perf_counter() - started, 3)}
         shown = run.location(names[0]) if backfill else run.output / names[0]
-        with reporter.publishing(run.location(names[0]), shown, manifest | {"run_id": run.id}, glimpse):
+        with reporter.publishing(run.location(names[0]), shown, manifest | {"run_id": run.id}, sample_data):
             record = run.publish(manifest, backfill)
         _announce(run, record, answers, chose=start.model.name == DEFAULT)
     return manifest
 
 
 def _program(
-    engine: Engine, start: Start, asked: dict[str, Answer], sampler: Sampler | None
-) -> tuple[Fitted, dict[str, Output], Glimpse | None]:
+    engine: Engine, start: Start, asked: dict[str, Answer], sampler: UserSampler | None
+) -> tuple[Fitted, dict[str, Output], ReportSample | None]:
     """One program for the whole job, so that a single task never hands its histories back."""
     fitted, new = start.fitted(engine)
     served = fitted
     if "recommendations" in asked:
         # The lists and the report then share one folding in.
-        served, new = replace(fitted.serving(new), given=Extras()), None
+        served, new = replace(fitted.serving(new), given=SideData()), None
     answers = {name: inspected(name, answer(served, new)) for name, answer in asked.items()}
     return replace(fitted, history=None), answers, sampler.of_run(served, answers) if sampler else None
 

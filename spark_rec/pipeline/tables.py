@@ -8,16 +8,16 @@ from typing import Any
 from pyspark.sql import SparkSession
 
 from spark_rec.config import Job
-from spark_rec.data.table import Table
-from spark_rec.engine.runner import Runner
+from spark_rec.data.loading.filters import read_filters
+from spark_rec.data.loading.pairs import read_pairs
+from spark_rec.data.table import InputTable
 from spark_rec.errors import ConfigError
 from spark_rec.models.fitted import Fitted, check_answers
 from spark_rec.models.trained import check_inputs
 from spark_rec.pipeline.publishing import Answer, Question, publish
-from spark_rec.recommend.caps import NO_ITEMS
-from spark_rec.recommend.filter_tables import read_filters
-from spark_rec.recommend.output import Output
-from spark_rec.recommend.predictions import read_pairs
+from spark_rec.ranking.caps import NO_ITEMS
+from spark_rec.ranking.output import Output
+from spark_rec.spark.execution.runner import Runner
 from spark_rec.start import Start
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ def check_job(command: str, job: Job) -> None:
         [model] = job.models()
         check_answers(model, command, job.recommend)
         if not job.model.path:
-            check_inputs(model, job.input)
+            check_inputs(model, job.input.side_keys)
 
 
 def recommend(spark: SparkSession, job: Job) -> dict[str, Any]:
@@ -58,7 +58,7 @@ def _lists(job: Job, name: str, answer: Callable[..., Output]) -> Question:
         log.warning("recommend.%s has no meaning for %s, and applies only to other tables.", key, name)
     settings = job.recommend.model_copy(update=unused)
 
-    def prepare(runner: Runner, tables: dict[str, Table], start: Start) -> Answer:
+    def prepare(runner: Runner, tables: dict[str, InputTable], start: Start) -> Answer:
         filters = read_filters(runner, tables, job.input, start.types, settings, start.context)
         return partial(answer, settings=settings, filters=filters)
 
@@ -67,7 +67,7 @@ def _lists(job: Job, name: str, answer: Callable[..., Output]) -> Question:
 
 
 def predict(spark: SparkSession, job: Job) -> dict[str, Any]:
-    def prepare(runner: Runner, tables: dict[str, Table], start: Start) -> Answer:
+    def prepare(runner: Runner, tables: dict[str, InputTable], start: Start) -> Answer:
         pairs = read_pairs(runner, tables["predict.pairs"], job.input, start.types, start.context)
         return partial(Fitted.predict, pairs=pairs)
 

@@ -6,7 +6,6 @@ from pathlib import Path
 from pyspark.sql import SparkSession
 
 from spark_rec.config import Job
-from spark_rec.engine.runner import Runner
 from spark_rec.errors import ConfigError
 from spark_rec.evaluation.job_file import job_text
 from spark_rec.evaluation.space import fixed_settings
@@ -14,6 +13,7 @@ from spark_rec.evaluation.tuning import Tuned, Tuner, plan_tuning
 from spark_rec.models.base import Model
 from spark_rec.models.trained import check_inputs
 from spark_rec.pipeline.evaluating import read_tables
+from spark_rec.spark.execution.runner import Runner
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ _MARK = "Written by `spark-rec tune`, which replaces this file when it runs agai
 def check_tuning(job: Job) -> tuple[Model, Path]:
     """The model and the job file to write. Refuses what can be refused without Spark."""
     [model] = job.models([job.model.name or _MODEL])
-    check_inputs(plan_tuning(model, job.tune)[0], job.input)
+    check_inputs(plan_tuning(model, job.tune)[0], job.input.side_keys)
     file = Path(job.tune.output)
     file = file if file.suffix.lower() == ".toml" else file / "tuned.toml"
     try:

@@ -9,14 +9,14 @@ _LABEL_HEIGHT, _LETTER_WIDTH = 7, 3  # the room that a point's label takes in a 
 
 
 @dataclass(frozen=True)
-class Axis:
+class ChartAxis:
     title: str
     low: float
     high: float
     ticks: dict[float, str]
 
     @classmethod
-    def over(cls, title: str, values: Iterable[float], whole: bool = False, unit: str = "") -> "Axis":
+    def over(cls, title: str, values: Iterable[float], whole: bool = False, unit: str = "") -> "ChartAxis":
         """From a round number below the values to one above. With `whole`, ticks are integers."""
         values = list(values)
         low, high = min(values), max(values)
@@ -31,7 +31,7 @@ class Axis:
         return cls(title, first * step, last * step, ticks)
 
     @classmethod
-    def across(cls, title: str, labels: Sequence[str]) -> "Axis":
+    def across(cls, title: str, labels: Sequence[str]) -> "ChartAxis":
         """Categories, which stand at 0, 1, 2, ..."""
         return cls(title, -0.5, len(labels) - 0.5, dict(enumerate(labels)))
 
@@ -55,8 +55,8 @@ class Series:
 
 @dataclass(frozen=True)
 class Plot:
-    x: Axis
-    y: Axis
+    x: ChartAxis
+    y: ChartAxis
     series: list[Series]
 
     def labels(self) -> list[tuple[Series, float, int, int]]:
@@ -95,7 +95,7 @@ def scaled(bars: Sequence[Bar], from_zero: bool = True) -> list[tuple[Bar, Bar]]
     values = [each for bar in bars for each in (bar.value, *(bar.interval or ()))]
     low, high = min(values + [0] * from_zero), max(values)
     margin = 0 if from_zero else (high - low) / 20
-    axis = Axis("", low - margin, high + margin if high > low else low + 1, {})
+    axis = ChartAxis("", low - margin, high + margin if high > low else low + 1, {})
 
     def placed(bar: Bar) -> Bar:
         interval = bar.interval and (axis.at(bar.interval[0]), axis.at(bar.interval[1]))
@@ -107,16 +107,18 @@ def scaled(bars: Sequence[Bar], from_zero: bool = True) -> list[tuple[Bar, Bar]]
 def curve(x: str, y: str, values: Sequence[float], color: int) -> Plot:
     """Values after the first, second, ... step."""
     points = [Point(step, value, f"{x} {step}: {value:.5g}") for step, value in enumerate(values, 1)]
-    return Plot(Axis.over(x, [0, len(values)], whole=True), Axis.over(y, values), [Series(y, color, points)])
+    return Plot(
+        ChartAxis.over(x, [0, len(values)], whole=True), ChartAxis.over(y, values), [Series(y, color, points)]
+    )
 
 
 def columns(x: str, y: str, counts: Mapping[str, int], ticks: Sequence[str] | None = None) -> Plot:
     """A count for each category. `ticks` are shorter names, of which about six are shown."""
     names, every = list(ticks or counts), math.ceil(len(counts) / 6)
     points = [Point(at, count, f"{name}: {count:,} {y}") for at, (name, count) in enumerate(counts.items())]
-    up = Axis.over(y, [0, *counts.values()], whole=True)
+    up = ChartAxis.over(y, [0, *counts.values()], whole=True)
     return Plot(
-        Axis.across(x, [name if at % every == 0 else "" for at, name in enumerate(names)]),
+        ChartAxis.across(x, [name if at % every == 0 else "" for at, name in enumerate(names)]),
         replace(up, ticks={value: compact(value) for value in up.ticks}),
         [Series(y, 0, points)],
     )

@@ -4,15 +4,15 @@ import math
 from dataclasses import dataclass
 
 from spark_rec.evaluation.results import Difference, Estimate, Evaluation
-from spark_rec.recommend.metrics import RANKING, Metric
-from spark_rec.report.charts import Axis, Bar, Plot, Point, Series
+from spark_rec.metrics.definitions import RANKING, Metric
+from spark_rec.report.charts import Bar, ChartAxis, Plot, Point, Series
 
 _ACCURACY = ("ndcg", "recall", "rmse", "auc", *RANKING, "mae")  # in the order in which they head the page
 _CHARTED, _LEADERS = 3, 3
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ModelComparison:
     evaluation: Evaluation
 
     @property
@@ -87,8 +87,8 @@ class Comparison:
                 tip = f"{label}: {accuracy} {each.value:.4f}, {coverage} {share:.1%}"
                 series.append(Series(label, self.colors[label], [Point(100 * share, each.value, tip)]))
         points = [each.points[0] for each in series]
-        x = Axis.over(f"{coverage}: items in any list", [0, *(point.x for point in points)], unit="%")
-        return Plot(x, Axis.over(accuracy, [0, *(point.y for point in points)]), series)
+        x = ChartAxis.over(f"{coverage}: items in any list", [0, *(point.x for point in points)], unit="%")
+        return Plot(x, ChartAxis.over(accuracy, [0, *(point.y for point in points)]), series)
 
     def by_history(self, metric: str) -> dict[str, dict[str, float]]:
         """{model: {history size: value}}, with only what could be measured."""
@@ -116,8 +116,8 @@ class Comparison:
             return None
         heights = [point.y for each in series for point in each.points]
         floor = [] if Metric.parse(metric).of_ratings else [0]
-        x = Axis.across("items in the user's history", self.sizes)
-        return Plot(x, Axis.over(metric, heights + floor), series)
+        x = ChartAxis.across("items in the user's history", self.sizes)
+        return Plot(x, ChartAxis.over(metric, heights + floor), series)
 
 
 def _precedence(name: str) -> int:

@@ -12,10 +12,10 @@ from markupsafe import Markup
 
 import spark_rec
 from spark_rec.evaluation.results import Evaluation
-from spark_rec.recommend.metrics import Metric
+from spark_rec.metrics.definitions import Metric
 from spark_rec.report import charts
-from spark_rec.report.comparison import Comparison
-from spark_rec.report.glimpse import Glimpse
+from spark_rec.report.comparison import ModelComparison
+from spark_rec.report.sample_data import ReportSample
 from spark_rec.storage.manifest import table_of
 from spark_rec.storage.redaction import redact
 
@@ -26,7 +26,7 @@ _LONGEST_TEXT = 120
 
 
 def evaluation_page(evaluation: Evaluation, settings: Mapping[str, Any], seconds: Mapping[str, float]) -> str:
-    comparison = Comparison(evaluation)
+    comparison = ModelComparison(evaluation)
     return _render(
         "evaluation.html",
         {label: vars(result) for label, result in evaluation.results.items()},
@@ -40,12 +40,12 @@ def evaluation_page(evaluation: Evaluation, settings: Mapping[str, Any], seconds
     )
 
 
-def run_page(manifest: Mapping[str, Any], glimpse: Glimpse) -> str:
+def run_page(manifest: Mapping[str, Any], sample_data: ReportSample) -> str:
     model = manifest["model"]
     return _render(
         "run.html",
         {model["name"]: model | {"notes": manifest["notes"]}},
-        {model["name"]: glimpse},
+        {model["name"]: sample_data},
         {"input.path": manifest["input"]},
         manifest["seconds"],
         manifest=manifest,
@@ -58,21 +58,21 @@ def run_page(manifest: Mapping[str, Any], glimpse: Glimpse) -> str:
 def _render(
     template: str,
     models: Mapping[str, Mapping[str, Any]],
-    glimpses: Mapping[str, Glimpse],
+    samples_by_model: Mapping[str, ReportSample],
     tables: Mapping[str, Mapping[str, Any] | None],
     seconds: Mapping[str, float],
     **facts: Any,
 ) -> str:
-    """`models` and `glimpses` are by label. `tables` are the summaries of what was read, by key."""
-    glimpse = next(iter(glimpses.values()))
+    """`models` and `samples_by_model` are by label. `tables` are the summaries of what was read, by key."""
+    sample_data = next(iter(samples_by_model.values()))
     page = _templates().get_template(template)
     return MARK + page.render(
         facts,
         models=models,
         colors={label: number for number, label in enumerate(models)},
-        glimpses=glimpses,
-        glimpse=glimpse,
-        tables={key: summary for key, summary in {**tables, **glimpse.extras}.items() if summary},
+        samples_by_model=samples_by_model,
+        sample_data=sample_data,
+        tables={key: summary for key, summary in {**tables, **sample_data.extras}.items() if summary},
         stages=[charts.Bar(name, 0, took) for name, took in seconds.items() if name != "Total"],
         total=seconds.get("Total"),
         now=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",

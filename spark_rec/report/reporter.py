@@ -12,11 +12,11 @@ from pyspark.sql import SparkSession
 
 from spark_rec.errors import ConfigError
 from spark_rec.evaluation.results import Evaluation
-from spark_rec.jvm.files import Location, reason
-from spark_rec.report.glimpse import Glimpse
 from spark_rec.report.page import MARK, evaluation_page, run_page
-from spark_rec.report.samples import Sampler
+from spark_rec.report.sample_data import ReportSample
+from spark_rec.report.samples import UserSampler
 from spark_rec.report.settings import ReportSettings
+from spark_rec.spark.io.files import Location, reason
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ class Reporter:
 
     def __init__(self, spark: SparkSession, settings: ReportSettings, seed: int) -> None:
         self._spark = spark
-        self.sampler = Sampler(settings.sample_users, seed) if settings.enabled else None
+        self.sampler = UserSampler(settings.sample_users, seed) if settings.enabled else None
         """For the job's program to call. None when there is no report."""
         self._chosen = Location(spark, settings.path) if settings.enabled and settings.path else None
         if self._chosen:
@@ -47,13 +47,13 @@ class Reporter:
 
     @contextmanager
     def publishing(
-        self, folder: Location, name: Location, manifest: Mapping[str, Any], glimpse: Glimpse | None
+        self, folder: Location, name: Location, manifest: Mapping[str, Any], sample_data: ReportSample | None
     ) -> Iterator[None]:
         """Put the report into the run's `folder`, which the body publishes as `name`."""
         page = None
-        if glimpse:
+        if sample_data:
             with _warning_on_failure():
-                (folder / REPORT).write_text(text := run_page(manifest, glimpse))
+                (folder / REPORT).write_text(text := run_page(manifest, sample_data))
                 page = text
         yield
         if page:

@@ -12,23 +12,23 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from spark_rec.data.feedback import Feedback
+from spark_rec.dataset.dataset import only_likes
+from spark_rec.dataset.feedback import Feedback
 from spark_rec.engine.blocks import Block
-from spark_rec.engine.dataflow import Blocked, added, each, gather
+from spark_rec.engine.dataflow import Blocked, all_gather, map_blocks, sum_of
 from spark_rec.engine.ids import find, keys_of
 from spark_rec.engine.routing import lookup
 from spark_rec.engine.tables import Table, column_of, ids_of
 from spark_rec.kernels.hashing import mix
-from spark_rec.models.dataset import only_likes
+from spark_rec.metrics.measure import liked_pairs
 from spark_rec.models.fitted import Fitted
-from spark_rec.models.measure import liked_pairs
-from spark_rec.models.trained import Trained
+from spark_rec.models.trained import TrainedModel
 from spark_rec.progress import stage
-from spark_rec.recommend.lists import Lists, pairs_of
-from spark_rec.recommend.output import Output
-from spark_rec.recommend.ranked import Ranked
-from spark_rec.recommend.scorer import Reasons, Role
-from spark_rec.report.glimpse import Glimpse, Listed, SampleUser, Seen
+from spark_rec.ranking.output import Output
+from spark_rec.ranking.ranked import Ranked
+from spark_rec.ranking.scorers.protocols import Reasons, Role
+from spark_rec.ranking.top_n import Lists, pairs_of
+from spark_rec.report.sample_data import ListedItem, ReportSample, SampleUser, SeenItem
 
 _SHOWN = 10  # items of a history or a list
 _REASONS = 2
@@ -37,58 +37,62 @@ _SALT = 4409  # so that the sample has nothing to do with the splits that the sa
 
 
 @dataclass(frozen=True)
-class Sampler:
+class UserSampler:
     count: int
     seed: int
 
     def __call__(
-        self, trained: Trained, seen: Blocked[Block], test: Blocked[Block], lists: Blocked[Lists] | None
-    ) -> Glimpse:
+        self, trained: TrainedModel, seen: Blocked[Block], test: Blocked[Block], lists: Blocked[Lists] | None
+    ) -> ReportSample:
         """For an evaluation: the same users for every model, among those with a held-out like."""
         users = None
         if self.count:
-            liked = each(liked_pairs, test, trained.feedback)
+            liked = map_blocks(liked_pairs, test, trained.feedback)
             users = self._users(trained, seen, ids_of(liked), lists, liked)
             del liked  # or the query would store them
         return _glimpse(trained, seen, users)
 
-    def of_run(self, fitted: Fitted, answers: Mapping[str, Output]) -> Glimpse:
+    def of_run(self, fitted: Fitted, answers: Mapping[str, Output]) -> ReportSample:
         """A run shows the lists that it publishes, or those of the model that is all it publishes."""
         trained, seen, users = fitted.trained, fitted.history, None
         with stage("Sampling for the report"):
             if self.count and seen is not None:
                 if "recommendations" in answers:
                     lists = answers["recommendations"].parts
-                    users = self._users(trained, seen, each(attrgetter("ranked.ids"), lists), lists, None)
+                    users = self._users(
+                        trained, seen, map_blocks(attrgetter("ranked.ids"), lists), lists, None
+                    )
                 elif not answers:
                     users = self._users(trained, seen, ids_of(seen), None, None)
             return _glimpse(trained, seen, users)
 
     def _users(
         self,
-        trained: Trained,
+        trained: TrainedModel,
         seen: Blocked[Block],
         among: Blocked[pa.Array],
         lists: Blocked[Lists] | None,
         held: Blocked[Block] | None,
     ) -> Blocked[list[SampleUser]]:
-        ids = each(self._chosen, among, gather(each(self._nominees, among, seen)))
-        seen = each(_rows, seen, ids)
-        trained = replace(trained, users=each(_among, trained.users, ids))
+        ids = map_blocks(self._chosen, among, all_gather(map_blocks(self._nominees, among, seen)))
+        seen = map_blocks(_rows, seen, ids)
+        trained = replace(trained, users=map_blocks(_among, trained.users, ids))
         if lists is None:
-            lists = trained.lister().lists(each(Block.only_seen, seen), ids_of(trained.items), _SHOWN)
-        lists = each(_heads, lists, ids)
+            lists = trained.ranker().lists(map_blocks(Block.only_seen, seen), ids_of(trained.items), _SHOWN)
+        lists = map_blocks(_heads, lists, ids)
 
-        items = each(lambda block, part: _joined([block.column_ids, part.ranked.candidates]), seen, lists)
+        items = map_blocks(
+            lambda block, part: _joined([block.column_ids, part.ranked.candidates]), seen, lists
+        )
         role: Role = "item"
         reasons = None
         if trained.model.personal:
-            catalog = each(_among, trained.items, each(_joined, gather(items)))
+            catalog = map_blocks(_among, trained.items, map_blocks(_joined, all_gather(items)))
             scorer = trained.model.scorer(replace(trained, items=catalog))
-            pairs = pairs_of(each(attrgetter("ranked"), lists))
-            role, reasons = scorer.explain(each(only_likes, seen, trained.feedback), *pairs, _REASONS)
+            pairs = pairs_of(map_blocks(attrgetter("ranked"), lists))
+            role, reasons = scorer.explain(map_blocks(only_likes, seen, trained.feedback), *pairs, _REASONS)
         titles = trained.extras.titles and lookup(items, trained.extras.titles)
-        return each(_describe, seen, held, lists, (role, trained.feedback), reasons, titles)
+        return map_blocks(_describe, seen, held, lists, (role, trained.feedback), reasons, titles)
 
     def _nominees(self, among: pa.Array, seen: Block) -> Table:
         """A block's first users in an order that depends only on the seed: those with a history lead."""
@@ -103,15 +107,15 @@ class Sampler:
 
 
 def _glimpse(
-    trained: Trained, seen: Blocked[Block] | None, users: Blocked[list[SampleUser]] | None
-) -> Glimpse:
-    sizes = each(attrgetter("matrix.sizes"), seen) if seen else column_of(trained.users, "interactions")
-    counts = each(_doublings, sizes, column_of(trained.items, "interactions"))
+    trained: TrainedModel, seen: Blocked[Block] | None, users: Blocked[list[SampleUser]] | None
+) -> ReportSample:
+    sizes = map_blocks(attrgetter("matrix.sizes"), seen) if seen else column_of(trained.users, "interactions")
+    counts = map_blocks(_doublings, sizes, column_of(trained.items, "interactions"))
     del sizes  # or the query would store them
     histograms, *samples = counts.engine.collect(counts, *([users] if users else []))
-    by_user, by_item = added(histograms).tolist()
-    shown = sorted(added(samples[0]), key=attrgetter("name")) if samples else []
-    return Glimpse(trained.feedback, trained.extras.counts, by_user, by_item, shown)
+    by_user, by_item = sum_of(histograms).tolist()
+    shown = sorted(sum_of(samples[0]), key=attrgetter("name")) if samples else []
+    return ReportSample(trained.feedback, trained.extras.counts, by_user, by_item, shown)
 
 
 def _doublings(*sizes: np.ndarray) -> np.ndarray:
@@ -169,7 +173,7 @@ def _describe(
         values = {item: value for item, value in history.items() if not np.isnan(value)}
         best = sorted(history, key=lambda item: (-values.get(item, -np.inf), item not in cited))[:_SHOWN]
         listed = [
-            Listed(
+            ListedItem(
                 title(item),
                 list(map(title if role == "item" else _text, causes[place])),
                 fallback=bool(place >= lists.own[row]),
@@ -177,7 +181,9 @@ def _describe(
             )
             for place, item in enumerate(items)
         ]
-        shown = [Seen(title(item), None if feedback.kind == "events" else values.get(item)) for item in best]
+        shown = [
+            SeenItem(title(item), None if feedback.kind == "events" else values.get(item)) for item in best
+        ]
         users.append(SampleUser(_text(user), len(history), len(liked), shown, listed, role))
     return users
 

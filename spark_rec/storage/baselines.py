@@ -9,15 +9,15 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from spark_rec.errors import DataError
-from spark_rec.storage.ledger import Ledger
 from spark_rec.storage.manifest import manifest_in
 from spark_rec.storage.redaction import redact
+from spark_rec.storage.runs.ledger import Ledger
 
 Manifest = Mapping[str, Any]
 _BY_ITEM = ("audiences", "similar_items")
 
 
-class Comparison(NamedTuple):
+class DropCheck(NamedTuple):
     what: str
     now: int
     then: int
@@ -30,7 +30,7 @@ def listed_role(name: str) -> str:
     return "user" if name in ("audiences", "similar_users") else "item"
 
 
-def comparisons(names: Sequence[str], manifest: Manifest, ledger: Ledger) -> Iterator[Comparison]:
+def comparisons(names: Sequence[str], manifest: Manifest, ledger: Ledger) -> Iterator[DropCheck]:
     """Yield the figures of a run that publishes `names`, each beside its earlier value.
 
     Runs for small audiences may push the last full run out of those that are kept, so such a run's
@@ -39,7 +39,7 @@ def comparisons(names: Sequence[str], manifest: Manifest, ledger: Ledger) -> Ite
     name = names[0]
     histories = [_manifests(ledger, each) for each in names]
     for then in (history[0] for history in histories if history):
-        yield Comparison("users in the model", _size(manifest, "users"), _size(then, "users"), then["run_id"])
+        yield DropCheck("users in the model", _size(manifest, "users"), _size(then, "users"), then["run_id"])
     for history in histories:
         if same_input := _last_with_same_input(manifest, history):
             yield from _of_input(manifest, same_input)
@@ -51,10 +51,10 @@ def comparisons(names: Sequence[str], manifest: Manifest, ledger: Ledger) -> Ite
     same_request = [then for then in earlier if then["request"] == now["request"]]
     for then in same_request[:1]:
         what = "items served" if name in _BY_ITEM else "users served"
-        yield Comparison(what, now["served"], then["served"], then["run_id"])
+        yield DropCheck(what, now["served"], then["served"], then["run_id"])
     for then in [each for each in same_request if _lists_alike(now, each)][:1]:
         what = f"distinct {listed_role(name)}s in the lists"
-        yield Comparison(what, now["distinct"], then["distinct"], then["run_id"])
+        yield DropCheck(what, now["distinct"], then["distinct"], then["run_id"])
     if any(now["request"]) and (full := [then for then in earlier if not any(then["request"])]):
         manifest[name]["last_full_run"] = full[0]
 
@@ -105,17 +105,17 @@ def _meaning(manifest: Manifest) -> list[Any]:
     return redact([settings["feedback"], settings["columns"]["item"], settings.get("events") or None])
 
 
-def _of_input(now: Manifest, then: Manifest) -> Iterator[Comparison]:
+def _of_input(now: Manifest, then: Manifest) -> Iterator[DropCheck]:
     new, old, run_id = now["input"], then["input"], then["run_id"]
     if "estimated_items" in old:
-        yield Comparison("rows in the input", new["rows_kept"], old["rows_kept"], run_id)
+        yield DropCheck("rows in the input", new["rows_kept"], old["rows_kept"], run_id)
         what = "items in the input (estimated)"
-        yield Comparison(what, new["estimated_items"], old["estimated_items"], run_id)
+        yield DropCheck(what, new["estimated_items"], old["estimated_items"], run_id)
     else:
         # The first release counted the rows after `input.until` as kept, and only the model's items.
         rows = "rows_read" if then["settings"]["input"]["until"] else "rows_kept"
-        yield Comparison("rows in the input", new[rows], old[rows], run_id)
-        yield Comparison("items in the model", _size(now, "items"), _size(then, "items"), run_id)
+        yield DropCheck("rows in the input", new[rows], old[rows], run_id)
+        yield DropCheck("items in the model", _size(now, "items"), _size(then, "items"), run_id)
 
 
 def _list_figures(name: str, manifest: Manifest) -> dict[str, Any]:

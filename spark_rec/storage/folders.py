@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pyspark.sql import SparkSession
 
 from spark_rec.errors import ConfigError
-from spark_rec.jvm.files import STORAGE_ERRORS, Location, reason
-from spark_rec.storage.durability import flush, flush_tree
+from spark_rec.spark.io.files import STORAGE_ERRORS, Location, reason
+from spark_rec.storage.runs.durability import flush, flush_tree
 
 
 @contextmanager

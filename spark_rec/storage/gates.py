@@ -9,17 +9,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql.pandas.types import to_arrow_type
 
 from spark_rec.data.settings import duration, moment
-from spark_rec.engine.dataflow import each
+from spark_rec.engine.dataflow import map_blocks
 from spark_rec.engine.ids import merge
 from spark_rec.engine.routing import sum_by_id
 from spark_rec.engine.tables import Table
 from spark_rec.errors import ConfigError, DataError, GateError
-from spark_rec.recommend.output import Output
-from spark_rec.storage.baselines import Comparison, Manifest, comparisons, listed_role
-from spark_rec.storage.ledger import Ledger
+from spark_rec.ranking.output import Output
+from spark_rec.storage.baselines import DropCheck, Manifest, comparisons, listed_role
+from spark_rec.storage.runs.ledger import Ledger
 from spark_rec.storage.settings import GateSettings
 
 _UNPUBLISHED = "so nothing was published"
@@ -33,11 +32,11 @@ def inspected(name: str, output: Output) -> Output:
     of the lists that hold the most common entry.
     """
     if name == "predictions":
-        _check_scores(name, each(_inspect_predictions, output.parts, output.as_rows).total())
+        _check_scores(name, map_blocks(_inspect_predictions, output.parts, output.as_rows).total())
         return output
-    found = each(_inspect_lists, output.parts, output.as_rows, to_arrow_type(output.schema[1].dataType))
-    totals = sum_by_id(each(lambda both: both[1], found))
-    parts = each(_summarize, each(lambda both: both[0], found), totals).collect()
+    found = map_blocks(_inspect_lists, output.parts, output.as_rows, output.schema[1].type)
+    totals = sum_by_id(map_blocks(lambda both: both[1], found))
+    parts = map_blocks(_summarize, map_blocks(lambda both: both[0], found), totals).collect()
     counts = sum((counts for counts, _ in parts), Counter[str]())
     _check_scores(name, counts)
     if counts["repeats"]:
@@ -153,7 +152,7 @@ class Gates:
             for comparison in comparisons(names, manifest, ledger):
                 self._check_drop(comparison)
 
-    def _check_drop(self, comparison: Comparison) -> None:
+    def _check_drop(self, comparison: DropCheck) -> None:
         what, now, then, run_id = comparison
         least = round((1 - self._settings.max_drop) * then, 6)
         if now < least:

@@ -12,7 +12,7 @@ from pydantic_core import to_json, to_jsonable_python
 import spark_rec
 from spark_rec.environment import is_referenced
 from spark_rec.errors import DataError
-from spark_rec.jvm.files import Location, java_version
+from spark_rec.spark.io.files import Location, java_version
 from spark_rec.storage.redaction import mask, redact
 
 MANIFEST = "_manifest.json"

@@ -12,9 +12,9 @@ from pathlib import Path
 from pyspark.sql import SparkSession
 
 from spark_rec.errors import DataError
-from spark_rec.jvm.files import Location
-from spark_rec.storage.durability import flush, write_durably
-from spark_rec.storage.records import Change, read
+from spark_rec.spark.io.files import Location
+from spark_rec.storage.runs.durability import flush, write_durably
+from spark_rec.storage.runs.records import Change, read
 
 RUNS = "_runs"
 LEDGER = f"{RUNS}/_ledger"

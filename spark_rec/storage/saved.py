@@ -9,27 +9,28 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import SparkSession
-from pyspark.sql.pandas.types import from_arrow_schema
-from pyspark.sql.types import DataType, StringType, StructType
+from pyspark.sql.types import StructType
 
-from spark_rec.data.failures import reading
-from spark_rec.data.features import Feature
-from spark_rec.data.feedback import Feedback
+from spark_rec.data.readers.columnar import frame_scan
 from spark_rec.data.settings import InputSettings
+from spark_rec.dataset.dataset import DatasetStats
+from spark_rec.dataset.features import Feature
+from spark_rec.dataset.feedback import Feedback
+from spark_rec.dataset.side_data import SideData, union
 from spark_rec.engine.blocks import Block, Entries, build_blocks
-from spark_rec.engine.dataflow import Blocked, Engine, Source, each
-from spark_rec.engine.extras import Extras, union
-from spark_rec.engine.runner import Runner
+from spark_rec.engine.dataflow import Blocked, Engine, Source, map_blocks
 from spark_rec.engine.sizing import Size
 from spark_rec.engine.tables import Table, build_table
 from spark_rec.errors import DataError
-from spark_rec.jvm.files import Location
 from spark_rec.models import model_class
 from spark_rec.models.base import Model
-from spark_rec.models.dataset import Shape
 from spark_rec.models.fitted import Fitted
-from spark_rec.models.trained import Trained, checked
-from spark_rec.recommend.output import Output
+from spark_rec.models.trained import TrainedModel, checked
+from spark_rec.ranking.output import Output
+from spark_rec.spark.execution.runner import Runner
+from spark_rec.spark.io.failures import reading
+from spark_rec.spark.io.files import Location
+from spark_rec.spark.types import arrow_type, spark_schema
 from spark_rec.storage.names import resolve
 
 FORMAT_VERSION = 1
@@ -41,28 +42,21 @@ _ROWS_PER_BATCH = 1 << 14
 def model_tables(fitted: Fitted, history_rows: int | None = None) -> dict[str, Output]:
     """What a saved model holds besides `model.json`, by folder. With `history_rows`, that includes them."""
     trained, tables = fitted.trained, {}
-    for (name, role), blank in zip(_ROLES.items(), trained.blanks, strict=True):
+    for (name, role), blank in zip(_ROLES.items(), trained.schemas, strict=True):
         rows = getattr(trained.shape, name)
         tables[name] = _output(getattr(trained, name), blank, role, fitted.types[role], rows)
     for name, table in trained.tables.items():
         tables[name] = _output(
-            table, trained.table_blanks[name], "id", StringType(), trained.table_rows[name]
+            table, trained.table_schemas[name], "id", pa.string(), trained.table_rows[name]
         )
     if history_rows is not None and fitted.history:
-        schema = (
-            StructType()
-            .add("user", fitted.types["user"])
-            .add("item", fitted.types["item"])
-            .add("value", "float")
-            .add("seen", "boolean")
-        )
+        schema = pa.schema({**fitted.types, "value": pa.float32(), "seen": pa.bool_()})
         tables["history"] = Output(fitted.history, _history_rows, schema, {"rows": history_rows})
     return tables
 
 
-def _output(table: Blocked[Table], blank: Table, key: str, kind: DataType, rows: int) -> Output:
-    columns = from_arrow_schema(blank.to_arrow(key).schema).fields[1:]
-    schema = StructType(StructType().add(key, kind).fields + columns)
+def _output(table: Blocked[Table], blank: Table, key: str, kind: pa.DataType, rows: int) -> Output:
+    schema = blank.to_arrow(key).schema.set(0, pa.field(key, kind))
     return Output(table, partial(_table_rows, key), schema, {"rows": rows, "vectors": blank.widths})
 
 
@@ -110,7 +104,10 @@ def describe(fitted: Fitted) -> dict[str, Any]:
 
 def write_description(folder: Location, fitted: Fitted, tables: dict[str, Output]) -> None:
     """Call it once the tables are written: a folder with this file is a whole model."""
-    listed = {name: table.summary | {"schema": table.schema.jsonValue()} for name, table in tables.items()}
+    listed = {
+        name: table.summary | {"schema": spark_schema(table.schema).jsonValue()}
+        for name, table in tables.items()
+    }
     description = {
         "format_version": FORMAT_VERSION,
         **describe(fitted),
@@ -126,11 +123,11 @@ class Saved:
 
     model: Model
     feedback: Feedback
-    shape: Shape
-    types: dict[str, DataType]
+    shape: DatasetStats
+    types: dict[str, pa.DataType]
     description: dict[str, Any]
     sources: dict[str, Source[pa.Table]]
-    extras: Extras
+    extras: SideData
 
     @property
     def size(self) -> Size:
@@ -153,8 +150,8 @@ class Saved:
         users, items, history = tables.pop("users"), tables.pop("items"), None
         if source := self.sources.get("history"):
             seen = build_blocks(engine, source, "sum", _history_entries)
-            history = each(lambda block, table: block.rows(union(block.ids, table.ids)), seen, users)
-        trained = Trained(
+            history = map_blocks(lambda block, table: block.rows(union(block.ids, table.ids)), seen, users)
+        trained = TrainedModel(
             self.model, self.feedback, self.shape, facts["seed"], users, items, facts["shared"], ()
         )
         trained = replace(trained, training=facts.get("training", {}), tables=tables, extras=self.extras)
@@ -167,15 +164,15 @@ def read_model(runner: Runner, path: str, history: bool = False) -> Saved:
     try:
         tables = {name: each for name, each in description["tables"].items() if history or name != "history"}
         schemas = {name: StructType.fromJson(table["schema"]) for name, table in tables.items()}
-        types = {role: schemas[name][role].dataType for name, role in _ROLES.items()}
+        types = {role: arrow_type(schemas[name][role].dataType) for name, role in _ROLES.items()}
         model = model_class(description["name"])(**description["settings"])
-        feedback, shape = Feedback(**description["feedback"]), Shape(**description["shape"])
+        feedback, shape = Feedback(**description["feedback"]), DatasetStats(**description["shape"])
         feedback = replace(feedback, scale=feedback.scale and (feedback.scale[0], feedback.scale[1]))
         described = {
             role: tuple(Feature(**each) for each in found)
             for role, found in description.get("features", {}).items()
         }
-        extras = Extras(context=tuple(description.get("context", ())), described=described)
+        extras = SideData(context=tuple(description.get("context", ())), described=described)
     except (KeyError, TypeError, ValueError) as error:
         raise DataError(f"{_DESCRIPTION} in {path} is damaged or from a newer spark-rec: {error}") from None
     sources = {}
@@ -183,9 +180,8 @@ def read_model(runner: Runner, path: str, history: bool = False) -> Saved:
         rows = 0
         if (folder / name).exists():
             with reading(f"the model at {path}"):
-                sources[name], rows = runner.read_table(
-                    runner.spark.read.schema(schemas[name]).parquet((folder / name).for_reader)
-                )
+                frame = runner.spark.read.schema(schemas[name]).parquet((folder / name).for_reader)
+                sources[name], rows, _ = runner.read_rows(frame_scan(frame))
         if rows != table["rows"]:
             raise DataError(
                 f"{path}/{name} has {rows:,} of its {table['rows']:,} rows. Copy the model again, whole."

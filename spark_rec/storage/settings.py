@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import Field, field_validator
 
 from spark_rec.data.settings import duration, moment
-from spark_rec.recommend.metrics import Metric
+from spark_rec.metrics.definitions import Metric
 from spark_rec.settings import Settings
 
 
@@ -52,7 +52,7 @@ class OutputSettings(Settings):
         return str(value)
 
 
-class Bound(NamedTuple):
+class MetricBound(NamedTuple):
     """A floor under a metric, or a ceiling over one where lower is better."""
 
     metric: Metric
@@ -69,7 +69,7 @@ class Bound(NamedTuple):
         return value <= self.limit if self.metric.lower_is_better else value >= self.limit
 
     @classmethod
-    def parse(cls, text: str) -> "Bound":
+    def parse(cls, text: str) -> "MetricBound":
         match = re.fullmatch(r"([^<>]+)([<>]=)\s*(\d*\.?\d+(?:e-?\d+)?)\s*", text)
         if not match or (bound := cls(Metric.parse(match[1]), float(match[3]))).sign != match[2]:
             raise ValueError("Write a floor as 'ndcg@10 >= 0.1', and a ceiling on an error as 'rmse <= 0.9'")
@@ -100,8 +100,8 @@ class GateSettings(Settings):
     @field_validator("metrics")
     @classmethod
     def _well_formed(cls, bounds: list[str]) -> list[str]:
-        return [str(Bound.parse(text)) for text in bounds]
+        return [str(MetricBound.parse(text)) for text in bounds]
 
     @property
-    def bounds(self) -> list[Bound]:
-        return [Bound.parse(text) for text in self.metrics]
+    def bounds(self) -> list[MetricBound]:
+        return [MetricBound.parse(text) for text in self.metrics]

@@ -7,11 +7,12 @@ from operator import call
 
 from pyspark.sql import DataFrame
 
-from spark_rec.engine.parquet import finish_folder, is_plain
-from spark_rec.engine.runner import Runner
 from spark_rec.errors import GateError
-from spark_rec.jvm.files import Location, encrypts_parquet
-from spark_rec.recommend.output import Output
+from spark_rec.ranking.output import Output
+from spark_rec.spark.execution.runner import Runner
+from spark_rec.spark.io.files import Location, encrypts_parquet
+from spark_rec.spark.io.parquet import finish_folder, is_plain
+from spark_rec.spark.types import spark_schema
 
 
 def write_outputs(runner: Runner, outputs: Iterable[tuple[Output, Location]]) -> None:
@@ -33,8 +34,8 @@ def write_outputs(runner: Runner, outputs: Iterable[tuple[Output, Location]]) ->
 
 
 def _planned(runner: Runner, output: Output, location: Location) -> Callable[[], None]:
-    if not location.is_local or not is_plain(output.schema) or encrypts_parquet(runner.spark):
-        return partial(_write_by_spark, output.frame(runner), location)
+    if not location.is_local or not is_plain(spark_schema(output.schema)) or encrypts_parquet(runner.spark):
+        return partial(_write_by_spark, runner.rows(output.parts, output.as_rows, output.schema), location)
     query = runner.writer(output.parts, output.as_rows, output.schema, location.local_path)
 
     def write() -> None:

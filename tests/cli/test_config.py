@@ -16,7 +16,9 @@ JOB = ["recommend", "--input", "in.csv", "--output", "out"]
 
 @pytest.fixture
 def refusal(capsys, monkeypatch):
-    monkeypatch.setattr("spark_rec.jvm.session.open_session", lambda *_: pytest.fail("Spark was started"))
+    monkeypatch.setattr(
+        "spark_rec.spark.session.builder.open_session", lambda *_: pytest.fail("Spark was started")
+    )
     monkeypatch.setattr("signal.signal", lambda *_: None)
 
     def run(*arguments):

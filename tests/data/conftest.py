@@ -3,15 +3,15 @@ from types import SimpleNamespace
 import pyarrow as pa
 import pytest
 
-from spark_rec.data.columnar import frame_table
+from spark_rec.data.loading.history import read_history
+from spark_rec.data.readers.columnar import frame_table
+from spark_rec.data.readers.sources import read_table
 from spark_rec.data.settings import InputSettings
-from spark_rec.data.sources import read_table
 from spark_rec.engine.blocks import NO_TIME
 from spark_rec.engine.dataflow import Source
-from spark_rec.engine.reading import read_history
-from spark_rec.engine.runner import Runner
 from spark_rec.engine.sizing import Size
-from spark_rec.jvm.private_session import PrivateSession
+from spark_rec.spark.execution.private_session import PrivateSession
+from spark_rec.spark.execution.runner import Runner
 
 
 def raw_rows(scan):

@@ -6,12 +6,12 @@ import pyarrow.parquet as pq
 import pytest
 from pyspark.sql import functions as F
 
-from spark_rec.data.columnar import frame_scan
-from spark_rec.data.failures import reading
-from spark_rec.engine.runner import Runner
+from spark_rec.data.readers.columnar import frame_scan
 from spark_rec.engine.settings import EngineSettings
 from spark_rec.errors import DataError
-from spark_rec.jvm.conf import overriding
+from spark_rec.spark.execution.runner import Runner
+from spark_rec.spark.io.failures import reading
+from spark_rec.spark.session.conf import overriding
 from tests.data.conftest import raw_rows
 
 ROWS = pa.table(
@@ -90,7 +90,7 @@ def test_a_damaged_page_names_its_file(spark, tmp_path):
         pytest.raises(DataError, match=r"Cannot read .*a\.parquet: .*\nIt is damaged"),
         reading(),
     ):
-        runner.read_table(spark.read.parquet(str(file)))
+        runner.read_rows(frame_scan(spark.read.parquet(str(file))))
 
 
 def test_a_file_that_is_replaced_meanwhile_is_refused(spark, tmp_path):

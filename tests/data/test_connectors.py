@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spark_rec.data.jdbc import Address
+from spark_rec.data.readers.jdbc import Address
+from spark_rec.data.readers.sources import read_table
+from spark_rec.data.readers.sql_names import name_parts, quoted
 from spark_rec.data.settings import InputSettings
-from spark_rec.data.sources import read_table
-from spark_rec.data.sql_names import name_parts, quoted
 from spark_rec.errors import ConfigError, DataError
 
 URL = "jdbc:postgresql://127.0.0.1/shop?password=sesame"

@@ -1,7 +1,7 @@
 import pytest
 
-from spark_rec.data.dialect import ONE_COLUMN, has_quoted_line_breaks, sniff
 from spark_rec.data.names import role_of
+from spark_rec.data.readers.dialect import ONE_COLUMN, has_quoted_line_breaks, sniff
 from spark_rec.data.settings import InputSettings
 from spark_rec.errors import DataError
 

@@ -3,8 +3,8 @@
 import pyarrow as pa
 import pytest
 
+from spark_rec.data.readers.sources import read_table
 from spark_rec.data.settings import InputSettings
-from spark_rec.data.sources import read_table
 from spark_rec.errors import DataError
 from tests.data.conftest import raw_rows
 

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow import orc
 
-from spark_rec.data import text
+from spark_rec.data.readers import text
 from spark_rec.errors import DataError
 
 NAMES = ["user", "item", "rating", "timestamp", "note"]

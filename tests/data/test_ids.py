@@ -5,18 +5,17 @@ import logging
 import pandas as pd
 import pyarrow as pa
 import pytest
-from pyspark.sql.types import LongType, StringType
 
-from spark_rec.data.columnar import frame_table
+from spark_rec.data.loading.filters import read_filters
+from spark_rec.data.loading.pairs import read_pairs
+from spark_rec.data.readers.columnar import frame_table
+from spark_rec.data.readers.sources import read_table
 from spark_rec.data.settings import InputSettings
-from spark_rec.data.sources import read_table
 from spark_rec.errors import DataError
-from spark_rec.recommend.filter_tables import read_filters
-from spark_rec.recommend.predictions import read_pairs
-from spark_rec.recommend.settings import RecommendSettings
+from spark_rec.ranking.settings import RecommendSettings
 from tests.data.conftest import InProcess
 
-TYPES = {"user": LongType(), "item": StringType()}
+TYPES = {"user": pa.int64(), "item": pa.string()}
 SETTINGS = InputSettings(header=True, separator=";", columns={"user": "who"})
 """What describes the ratings file must not get in the way of a side table."""
 

@@ -2,11 +2,11 @@ import re
 import shlex
 from datetime import date
 
+import pyarrow as pa
 import pytest
-from pyspark.sql.types import LongType, StringType
 
 from spark_rec.config import load_job
-from spark_rec.data.columnar import frame_table
+from spark_rec.data.readers.columnar import frame_table
 from spark_rec.data.roles import find_roles
 from spark_rec.data.settings import InputSettings
 from spark_rec.errors import DataError
@@ -69,7 +69,7 @@ def test_names_with_dots_backticks_and_spaces(load, spark, write):
 def test_float_ids(load, spark):
     frame = spark.createDataFrame([(17850.0, 1), (float("nan"), 2), (None, 3)], "CustomerID double, item int")
     result = load(frame, max_malformed=1)
-    assert (result.rows, result.history.types["user"]) == ([(17850, 1)], LongType())
+    assert (result.rows, result.history.types["user"]) == ([(17850, 1)], pa.int64())
     with pytest.raises(DataError, match=r"'CustomerID'.*fractions"):
         load(spark.createDataFrame([(1.5, 1)], frame.schema))
 
@@ -89,7 +89,7 @@ def test_a_third_column_of_times_means_events(load, write):
 
 def test_ids_cast_to_the_types_of_a_model(load, spark):
     frame = spark.createDataFrame([("42", 1), ("007", 2), (None, 3), ("8.0", 4)], "user string, item int")
-    result = load(frame, types={"user": LongType(), "item": StringType()})
+    result = load(frame, types={"user": pa.int64(), "item": pa.string()})
     assert result.rows == [(42, "1"), (8, "4")]
     assert result.skipped == {"no user": 1, "id of another type than the model's": 1}
 

@@ -6,10 +6,10 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow import orc
 
-from spark_rec.data.failures import reading
+from spark_rec.data.readers.sources import read_table
 from spark_rec.data.settings import InputSettings
-from spark_rec.data.sources import read_table
 from spark_rec.errors import DataError
+from spark_rec.spark.io.failures import reading
 
 IDS = [1, 2**32 + 1, 2**53, 2**53 + 1, 2**63 - 1, -1]
 EVENTS = pa.table({"user": IDS, "item": ["a"] * 6, "timestamp": range(6)})

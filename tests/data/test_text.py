@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from spark_rec.data.text import BLOCK_BYTES, HEAD_BYTES
+from spark_rec.data.readers.text import BLOCK_BYTES, HEAD_BYTES
 from spark_rec.errors import ConfigError, DataError
 
 CLEAN = "user,item,rating,timestamp\n1,007,4.5,1714003200\n2,Zoë,1,1714089600\n"

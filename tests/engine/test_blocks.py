@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spark_rec.engine.blocks import Entries, transpose
-from spark_rec.engine.dataflow import each
+from spark_rec.engine.dataflow import map_blocks
 from spark_rec.engine.half_step import Side
-from spark_rec.engine.ids import homes, keys_of
+from spark_rec.engine.ids import keys_of, partition_of
 from spark_rec.engine.routing import fetch, lookup, plan_route
 from spark_rec.engine.settings import EngineSettings
 from spark_rec.engine.sizing import Size, Sketch, choose_layout
@@ -35,7 +35,7 @@ def test_blocks_hold_each_cell_once_in_the_block_of_its_id(table, count):
     assert cells(by_user) == table
     assert cells(by_item) == {(item, user): value for (user, item), value in table.items()}
     for number, block in [*enumerate(by_user.collect()), *enumerate(by_item.collect())]:
-        assert set(homes(block.ids, count)) <= {number}
+        assert set(partition_of(block.ids, count)) <= {number}
         assert block.ids.to_pylist() == sorted(block.ids.to_pylist())
 
 
@@ -77,14 +77,14 @@ def test_a_key_does_not_depend_on_the_width_or_the_offset_of_its_array():
 def test_a_block_is_sent_only_the_rows_that_it_uses():
     engine = ThreadEngine(4, 1 << 30)
     by_user = history(random_ratings(12, 200, 0.02)).blocks(engine)
-    items, used = ids_of(transpose(by_user)), each(lambda block: block.column_ids, by_user)
-    rows = each(lambda ids: np.outer(ids.to_numpy(), [1.0, 2.0]), items)
+    items, used = ids_of(transpose(by_user)), map_blocks(lambda block: block.column_ids, by_user)
+    rows = map_blocks(lambda ids: np.outer(ids.to_numpy(), [1.0, 2.0]), items)
     for wanted, fetched in zip(used.collect(), fetch(plan_route(used, items), rows).collect(), strict=True):
         assert len(wanted) < 200
         np.testing.assert_array_equal(fetched, np.outer(wanted.to_numpy(), [1, 2]))
 
-    table = each(lambda ids: Table(ids, {"twice": 2 * ids.to_numpy()}), items)
-    for found in lookup(each(lambda _: pa.array([7, 5000, 3, 7, None]), used), table).collect():
+    table = map_blocks(lambda ids: Table(ids, {"twice": 2 * ids.to_numpy()}), items)
+    for found in lookup(map_blocks(lambda _: pa.array([7, 5000, 3, 7, None]), used), table).collect():
         assert (found.ids.to_pylist(), list(found["twice"])) == ([3, 7], [6, 14])
 
 

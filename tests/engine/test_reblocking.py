@@ -5,9 +5,9 @@ from pandas.testing import assert_frame_equal
 
 from spark_rec.engine.dataflow import Source
 from spark_rec.engine.reblocking import reblocked
-from spark_rec.engine.single import with_values
 from spark_rec.engine.threads import ThreadEngine
 from spark_rec.models import REGISTRY, model_class
+from spark_rec.spark.execution.single import with_values
 from tests.local import equipped, history, situated
 from tests.samples import random_ratings
 

@@ -6,16 +6,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from spark_rec.dataset.dataset import Dataset
 from spark_rec.engine import sgd_pass as module
-from spark_rec.engine.dataflow import each
+from spark_rec.engine.dataflow import map_blocks
 from spark_rec.engine.merging import Moved, merge_back, top_curvature
-from spark_rec.engine.rounds import RoundsEngine
 from spark_rec.engine.routing import add_back, fetch, plan_route
 from spark_rec.engine.sgd_pass import MOST_STRATA, Strata, sgd_pass
 from spark_rec.engine.tables import ids_of
 from spark_rec.engine.threads import ThreadEngine
 from spark_rec.kernels.columns import keep_columns
-from spark_rec.models.dataset import Dataset
+from spark_rec.spark.execution.rounds import RoundsEngine
 from tests.local import STARS, history
 from tests.samples import csr, dense_of, random_ratings
 
@@ -29,7 +29,9 @@ def dataset(blocks, rows=RATINGS, task_memory=1 << 30):
 
 def labeled(tables):
     """Rows of an id and one factor."""
-    return each(lambda table: np.column_stack([table.ids, np.ones(len(table))]).astype(np.float32), tables)
+    return map_blocks(
+        lambda table: np.column_stack([table.ids, np.ones(len(table))]).astype(np.float32), tables
+    )
 
 
 def by_id(rows):
@@ -114,19 +116,21 @@ def all_users(rows):
 def test_merged_blocks_go_as_far_as_one_after_the_other(steps, share):
     """Each of 8 blocks moves every row toward 1. The second column is a counter."""
     data = dataset(8, random_ratings(80, 5, 1.0))
-    route = plan_route(each(lambda block: block.column_ids, data.history), ids_of(data.items))
-    rows = each(lambda table: np.zeros((len(table), 2), np.float32), data.items)
+    route = plan_route(map_blocks(lambda block: block.column_ids, data.history), ids_of(data.items))
+    rows = map_blocks(lambda table: np.zeros((len(table), 2), np.float32), data.items)
     change = np.array([-np.expm1(-steps), 1], np.float32)
-    moved = each(lambda got: Moved(got + change, np.full(5, steps), np.array([1, 0])), fetch(route, rows))
+    moved = map_blocks(
+        lambda got: Moved(got + change, np.full(5, steps), np.array([1, 0])), fetch(route, rows)
+    )
     merged = np.concatenate(merge_back(route, rows, moved).collect())
     np.testing.assert_allclose(merged, [[share, 8]] * 5, rtol=1e-3)
 
 
 def test_adding_back_reverses_fetching():
     data = dataset(5)
-    route = plan_route(each(lambda block: block.column_ids, data.history), ids_of(data.items))
-    counts = each(lambda block: np.bincount(block.matrix.indices), data.history)
-    sums = add_back(route, each(lambda table: np.ones(len(table), int), data.items), counts)
+    route = plan_route(map_blocks(lambda block: block.column_ids, data.history), ids_of(data.items))
+    counts = map_blocks(lambda block: np.bincount(block.matrix.indices), data.history)
+    sums = add_back(route, map_blocks(lambda table: np.ones(len(table), int), data.items), counts)
     for table, part in zip(data.items.collect(), sums.collect(), strict=True):
         np.testing.assert_array_equal(part, table["interactions"] + 1)
 

@@ -9,11 +9,11 @@ from scipy import stats
 import spark_rec as sr
 from spark_rec import IALS, Baseline, ItemKNN, Popular
 from spark_rec.console.evaluation import print_evaluation
-from spark_rec.engine.dataflow import each
+from spark_rec.engine.dataflow import map_blocks
 from spark_rec.engine.threads import ThreadEngine
 from spark_rec.errors import ConfigError, DataError
 from spark_rec.evaluation.compare import compare, plan_comparison
-from spark_rec.evaluation.folds import Inputs
+from spark_rec.evaluation.folds import EvaluationInputs
 from spark_rec.evaluation.settings import EvaluateSettings, Split
 from tests.local import EVENTS, STARS, Local, extra_tables, history, situated
 from tests.samples import random_ratings, two_tastes
@@ -29,7 +29,7 @@ def evaluate(models, rows=ROWS, test=None, feedback=STARS, blocks=2, context=(),
     given = history(situated(rows, context), feedback)
     held = None if test is None else history(situated(test, context), feedback)
     inputs, plan = (
-        Inputs(given, held, extra_tables(context=context)),
+        EvaluationInputs(given, held, extra_tables(context=context)),
         plan_comparison(models, settings.metrics),
     )
     return compare(ThreadEngine(blocks, 1 << 30), plan, inputs, settings, 0)
@@ -102,10 +102,10 @@ def test_each_test_row_is_scored_in_its_context():
         uses = frozenset({"context"})
 
         def scores(self, trained, users, items, contexts):
-            stars = each(
+            stars = map_blocks(
                 lambda days: np.array([5.0 if day == "Sun" else 1.0 for day in days.to_pylist()]), contexts
             )
-            return each(lambda found: (found, found > 0), stars)
+            return map_blocks(lambda found: (found, found > 0), stars)
 
     def rows(pairs):
         days = [(*pair, stars, day) for pair in pairs for day, stars in (("Sun", 5.0), ("Sat", 4.0))]

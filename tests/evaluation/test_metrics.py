@@ -4,8 +4,8 @@ from pyspark.ml.evaluation import RankingEvaluator
 
 from spark_rec import IALS, Baseline, Popular
 from spark_rec.errors import ConfigError
-from spark_rec.recommend import judging
-from spark_rec.recommend.metrics import Metric
+from spark_rec.metrics import ranking_metrics
+from spark_rec.metrics.definitions import Metric
 from tests.local import EVENTS, Local
 from tests.samples import as_dense, random_ratings
 
@@ -106,10 +106,10 @@ def test_auc_and_variety_equal_their_plain_formulas(blocks, memory):
 def test_sampled_users_and_audiences_stay_close_to_the_exact_figures(monkeypatch):
     train, test = halves(1500, 30)
     fitted = Local(IALS(rank=4, iterations=2), train, EVENTS)
-    monkeypatch.setattr(judging, "_AUDIENCE", 1500)
+    monkeypatch.setattr(ranking_metrics, "_AUDIENCE", 1500)
     exact = fitted.measure(test, "auc", "diversity@5")
-    monkeypatch.setattr(judging, "_AUDIENCE", 200)
-    monkeypatch.setattr(judging, "_AUC_CELLS", 1)
+    monkeypatch.setattr(ranking_metrics, "_AUDIENCE", 200)
+    monkeypatch.setattr(ranking_metrics, "_AUC_CELLS", 1)
     sampled = fitted.measure(test, "auc", "diversity@5")
     assert all(0 < abs(sampled[name] - exact[name]) < 0.02 for name in exact)
 

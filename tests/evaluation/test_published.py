@@ -11,11 +11,11 @@ from spark_rec.data.settings import moment
 from spark_rec.engine.threads import ThreadEngine
 from spark_rec.errors import DataError
 from spark_rec.evaluation.compare import compare, plan_comparison
-from spark_rec.evaluation.folds import Inputs, folds_of
+from spark_rec.evaluation.folds import EvaluationInputs, folds_of
 from spark_rec.evaluation.settings import EvaluateSettings
 from spark_rec.evaluation.splitting import Splitter
-from spark_rec.models.measure import Rules
-from spark_rec.recommend.settings import RecommendSettings
+from spark_rec.metrics.measure import Rules
+from spark_rec.ranking.settings import RecommendSettings
 from tests.local import EVENTS, STARS, Local, cells, extra_tables, history, situated
 from tests.samples import random_ratings, shop_events
 
@@ -28,7 +28,7 @@ TRIMS = [{}, {"half_life": "10 days"}, {"since": "40 days"}, {"min_user_rows": 6
 
 def evaluate(given, model=MODEL, rules=None, test=None, context=(), **settings):
     settings = EvaluateSettings(**{"metrics": ["ndcg@10"]} | settings)
-    inputs = Inputs(given, test, extra_tables(context=context), rules or Rules())
+    inputs = EvaluationInputs(given, test, extra_tables(context=context), rules or Rules())
     return compare(ThreadEngine(2, 1 << 30), plan_comparison([model], settings.metrics), inputs, settings, 0)
 
 
@@ -121,7 +121,7 @@ def test_the_rows_after_the_cut_change_nothing_that_is_trained_on(trim, seed):
         earlier = shop_events(seed).loc[lambda rows: rows["time"] < moment(DAY)]
         given = history(pd.concat([earlier, later[later["time"] >= moment(DAY)]]), EVENTS, 2, **trim)
         splitter = Splitter.of(ThreadEngine(2, 1 << 30), given, EvaluateSettings(holdout=DAY), 0)
-        [fold] = folds_of(splitter, Inputs(given, None, extra_tables()), True)
+        [fold] = folds_of(splitter, EvaluationInputs(given, None, extra_tables()), True)
         seen = [(block.ids, block.column_ids, block.seen.tolist()) for block in fold.seen.collect()]
         return cells(fold.data.likes()), fold.data.shape, fold.data.feedback, seen
 
@@ -132,7 +132,7 @@ def test_trimmed_rows_count_as_seen_and_are_not_tested():
     rows = random_ratings(60, 40).assign(time=lambda rows: 1e9 + 3600 * (rows.index * 7 % 240))
     given = history(rows, since="4 days")
     splitter = Splitter.of(ThreadEngine(2, 1 << 30), given, EvaluateSettings(split="random"), 0)
-    [fold] = folds_of(splitter, Inputs(given, None, extra_tables()), True)
+    [fold] = folds_of(splitter, EvaluationInputs(given, None, extra_tables()), True)
     times, test = rows.set_index(PAIR)["time"], cells(fold.test).keys()
     assert fold.data.shape.interactions < len(rows) / 2
     assert cells(fold.seen).keys() == set(times.index) - test

@@ -16,21 +16,21 @@ from pydantic import Field
 import spark_rec as sr
 from spark_rec import IALS, Baseline, Popular, pipeline
 from spark_rec.config import load_job
+from spark_rec.dataset.dataset import Dataset
 from spark_rec.engine.threads import ThreadEngine
 from spark_rec.errors import ConfigError
-from spark_rec.evaluation.folds import Inputs
+from spark_rec.evaluation.folds import EvaluationInputs
 from spark_rec.evaluation.job_file import job_text
 from spark_rec.evaluation.settings import EvaluateSettings, TuneSettings
 from spark_rec.evaluation.space import Space, fixed_settings, search_space
 from spark_rec.evaluation.splitting import Splitter
 from spark_rec.evaluation.study import Study
 from spark_rec.evaluation.tuning import Tuner, plan_tuning
+from spark_rec.metrics.definitions import Metric
+from spark_rec.metrics.measure import Rules
 from spark_rec.models import REGISTRY, model_class
-from spark_rec.models.dataset import Dataset
-from spark_rec.models.measure import Rules
 from spark_rec.pipeline.tuning import check_tuning, tune
 from spark_rec.ranges import Among, Around, Between, ranges_of
-from spark_rec.recommend.metrics import Metric
 from tests.local import STARS, Local, cells, extra_tables, history, situated
 from tests.samples import random_ratings, two_tastes
 
@@ -41,7 +41,7 @@ BOWL = Space({"x": FloatDistribution(-5, 5)}, {"x": 4.0})
 def tuned(model, rows=ROWS, study=None, blocks=2, seed=0, split=None, rules=None, **settings):
     settings, engine = TuneSettings(**settings), ThreadEngine(blocks, 1 << 30)
     tuner = Tuner(settings, EvaluateSettings(split=split), seed, study)
-    inputs = Inputs(history(rows), None, extra_tables(), rules or Rules())
+    inputs = EvaluationInputs(history(rows), None, extra_tables(), rules or Rules())
     *_, last = tuner.search(
         lambda program, *args: program(engine, *args), *plan_tuning(model, settings), inputs
     )
@@ -222,7 +222,7 @@ def test_ranges_follow_the_defaults_and_the_bounds():
 def test_every_model_accepts_the_ends_of_its_ranges_and_starts_at_its_defaults(name):
     records, kind = history(situated(ROWS, ["day"])).records(ThreadEngine(1, 1 << 30)), model_class(name)
     extras = extra_tables(links=[(0, 1), (1, 2)], context=["day"]).blocks(records)
-    data = Dataset.of(records, STARS, extras).seen_by(kind.uses)
+    data = Dataset.of(records, STARS, extras).with_side_data(kind.uses)
     space = search_space(kind(), filled := kind().with_defaults(data))
     assert kind(**space.defaults).with_defaults(data) == filled
     for key, each in space.distributions.items():

@@ -10,11 +10,11 @@ from threadpoolctl import threadpool_info
 from spark_rec import pipeline
 from spark_rec.config import load_job
 from spark_rec.console.logs import showing_progress
-from spark_rec.engine.dataflow import each
-from spark_rec.engine.runner import Runner
+from spark_rec.engine.dataflow import map_blocks
 from spark_rec.engine.settings import EngineSettings
 from spark_rec.engine.sizing import Size
-from spark_rec.jvm.session import open_session
+from spark_rec.spark.execution.runner import Runner
+from spark_rec.spark.session.builder import open_session
 
 
 def threads(block):
@@ -28,4 +28,4 @@ with showing_progress(), open_session({}) as spark:
         pipeline.recommend(spark, load_job(None, flags=keys))
     with Runner(spark, EngineSettings(mode="rounds", blocks=2)) as runner:
         runner.lay_out(Size(1, 1, 1), 1)
-        print(json.dumps(runner.run(lambda engine: each(threads, engine.index()).collect())))
+        print(json.dumps(runner.run(lambda engine: map_blocks(threads, engine.index()).collect())))

@@ -10,8 +10,8 @@ import pytest
 from spark_rec import pipeline
 from spark_rec.config import load_job
 from spark_rec.errors import ConfigError, SparkRecError
-from spark_rec.jvm.files import Location
-from spark_rec.storage.rollback import rollback
+from spark_rec.spark.io.files import Location
+from spark_rec.storage.runs.rollback import rollback
 from spark_rec.storage.settings import OutputSettings
 from spark_rec.storage.sinks import open_sink
 from spark_rec.storage.sinks.catalog import CatalogTable

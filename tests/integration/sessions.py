@@ -6,7 +6,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from spark_rec.config import load_job
-from spark_rec.jvm.session import open_session
+from spark_rec.spark.session.builder import open_session
 from tests.integration.servers import CACHE
 
 CONF = Path(__file__).parents[2] / "conf"

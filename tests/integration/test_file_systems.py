@@ -3,7 +3,7 @@ import secrets
 import pytest
 
 from spark_rec import pipeline
-from spark_rec.jvm.files import Location
+from spark_rec.spark.io.files import Location
 from tests.integration.promises import EVENTS, LISTS, job, pairs
 from tests.storage.killing import kill_a_rollback_at_every_step, kill_at_every_step
 

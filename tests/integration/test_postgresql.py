@@ -8,10 +8,10 @@ import traceback
 import pytest
 
 from spark_rec import pipeline
+from spark_rec.data.readers.sources import read_table
 from spark_rec.data.settings import InputSettings
-from spark_rec.data.sources import read_table
 from spark_rec.errors import ConfigError, DataError, GateError
-from spark_rec.jvm.database import Transaction
+from spark_rec.spark.io.database import Transaction
 from spark_rec.storage.sinks.postgresql import PostgresTable
 from tests.integration.promises import EVENTS, LISTS, CopyPromises, Target, job, pairs
 from tests.integration.servers import running, wait_for

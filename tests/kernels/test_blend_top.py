@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from spark_rec.kernels.blend_top import blend_top
+from spark_rec.kernels.ranking.blend_top import blend_top
 from tests.samples import csr
 
 

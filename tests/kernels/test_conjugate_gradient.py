@@ -4,9 +4,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spark_rec.kernels import conjugate_gradient
-from spark_rec.kernels.conjugate_gradient import solve_rows
-from spark_rec.kernels.normal_equations import gram, row_equations, solve_equations
+from spark_rec.kernels.least_squares import conjugate_gradient
+from spark_rec.kernels.least_squares.conjugate_gradient import solve_rows
+from spark_rec.kernels.least_squares.normal_equations import gram, row_equations, solve_equations
 from tests.samples import csr
 
 

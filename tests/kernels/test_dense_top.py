@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spark_rec.kernels.dense_top import dense_top
+from spark_rec.kernels.ranking.dense_top import dense_top
 from tests.samples import csr
 
 

@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from spark_rec.kernels.gaussian import normal_rows
-from spark_rec.kernels.moments import Design, moment_slices, row_moments, solve_moments
-from spark_rec.kernels.products import moment_products, row_products, times
+from spark_rec.kernels.least_squares.moments import Design, moment_slices, row_moments, solve_moments
+from spark_rec.kernels.least_squares.products import moment_products, row_products, times
 from tests.samples import csr
 
 CASES = st.integers(0, 1000), st.integers(1, 20), st.booleans()

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
 
-from spark_rec.kernels import samplers
 from spark_rec.kernels.lanes import padded
-from spark_rec.kernels.pairwise import BEND, BIAS, TAIL, train_pairs
+from spark_rec.kernels.sgd import samplers
+from spark_rec.kernels.sgd.pairwise import BEND, BIAS, TAIL, train_pairs
 from tests.samples import csr
 
 ITEMS, RANK, DRAWS = 12, 5, 40_000

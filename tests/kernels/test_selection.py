@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from spark_rec.kernels.ranking.sparse_top import sparse_top
 from spark_rec.kernels.selection import empty_heaps, keep_best, sort_heaps
-from spark_rec.kernels.sparse_top import sparse_top
 from tests.samples import csr
 
 

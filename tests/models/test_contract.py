@@ -36,7 +36,7 @@ def fitted(kind):
     return equipped(kind(), RATINGS)
 
 
-def seen_by(rows, user):
+def with_side_data(rows, user):
     return set(rows.loc[rows["user"] == user, "item"])
 
 
@@ -64,7 +64,7 @@ def test_lists_are_full_unseen_distinct_and_in_order(fitted, kind):
     assert np.isfinite(table["score"]).all()
     for user, rows in table.groupby("user"):
         assert list(rows["rank"]) == list(range(1, 9))
-        assert len(set(rows["item"]) - seen_by(RATINGS, user)) == 8
+        assert len(set(rows["item"]) - with_side_data(RATINGS, user)) == 8
         own = rows[rows["source"] == kind.name]
         assert list(rows["source"]) == [kind.name] * len(own) + ["popular"] * (8 - len(own))
         assert own["score"].is_monotonic_decreasing
@@ -86,8 +86,8 @@ def test_a_user_who_has_seen_nearly_or_exactly_everything(kind):
 
 
 def test_allow_deny_and_seen_apply_before_selection(fitted):
-    seen = min(seen_by(RATINGS, 0))
-    a, b = sorted(set(RATINGS["item"]) - seen_by(RATINGS, 0))[-2:]
+    seen = min(with_side_data(RATINGS, 0))
+    a, b = sorted(set(RATINGS["item"]) - with_side_data(RATINGS, 0))[-2:]
     assert fitted.lists(5, users=[0], allow=[a, b, seen], deny=[b]) == {0: [a]}
 
 
@@ -245,7 +245,7 @@ def test_a_half_life_lets_recent_likes_decide_or_is_refused(kind):
         with pytest.raises(ConfigError, match=r"input\.since"):
             equipped(kind(), rows, half_life="30 days")
         return
-    lists = equipped(personal(kind).aimed(True, False), rows, half_life="30 days").lists(
+    lists = equipped(personal(kind).for_task(True, False), rows, half_life="30 days").lists(
         3, users=range(100, 104)
     )
     assert np.mean([item % 2 == 0 for items in lists.values() for item in items]) > 0.8

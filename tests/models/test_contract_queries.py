@@ -14,8 +14,8 @@ from spark_rec.config import load_job
 from spark_rec.console.show import show
 from spark_rec.engine.dataflow import Source
 from spark_rec.models import REGISTRY, model_class
-from spark_rec.recommend.filters import Filters
-from spark_rec.recommend.settings import RecommendSettings, SimilarSettings
+from spark_rec.ranking.filters import Filters
+from spark_rec.ranking.settings import RecommendSettings, SimilarSettings
 from tests.local import Local, equipped, to_pandas
 from tests.samples import two_tastes
 

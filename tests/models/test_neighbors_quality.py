@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import spark_rec as sr
-from spark_rec.data.feedback import Feedback
+from spark_rec.dataset.feedback import Feedback
 from tests.local import EVENTS, Local
 
 pytestmark = pytest.mark.slow

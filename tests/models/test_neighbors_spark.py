@@ -7,15 +7,15 @@ from numpy.testing import assert_allclose
 from pyspark.sql import functions as F
 
 import spark_rec as sr
-from spark_rec.data.columnar import frame_table
+from spark_rec.data.loading.history import read_history
+from spark_rec.data.readers.columnar import frame_table
 from spark_rec.data.settings import InputSettings
+from spark_rec.dataset.dataset import Dataset
 from spark_rec.engine.blocks import transpose
-from spark_rec.engine.dataflow import each
-from spark_rec.engine.reading import read_history
-from spark_rec.engine.runner import Runner
+from spark_rec.engine.dataflow import map_blocks
 from spark_rec.engine.settings import EngineSettings
-from spark_rec.models.dataset import Dataset
-from spark_rec.models.neighbors.measures import DEFINITIONS, Axis
+from spark_rec.models.neighbors.measures import DEFINITIONS, RatingAxis
+from spark_rec.spark.execution.runner import Runner
 from tests.local import Local
 from tests.neighbors_reference import similarity_matrix
 from tests.samples import as_dense, random_ratings
@@ -57,7 +57,7 @@ def test_every_similarity_equals_a_double_loop(spark, ratings, mode):
     def program(engine, history):
         data, found = Dataset.of(history.blocks(engine), history.feedback), []
         users, items = (
-            Axis(blocks, each(lambda block: block.ids.to_numpy() / 16, blocks))
+            RatingAxis(blocks, map_blocks(lambda block: block.ids.to_numpy() / 16, blocks))
             for blocks in (data.history, transpose(data.history))
         )
         for model in models:

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from spark_rec import IALS, NMF, PMF, SVD, Baseline, BiasedMF, ConfigError, DataError, Popular, SVDpp
-from spark_rec.engine.stores import Store
 from spark_rec.models.implicit.fbgd import FBGD
 from spark_rec.models.training import Iterative
+from spark_rec.spark.execution.stores import Store
 from spark_rec.storage.saved import describe
 from tests.local import EVENTS, Local, equipped, needed, variants
 from tests.samples import as_dense, random_ratings

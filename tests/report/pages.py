@@ -8,9 +8,9 @@ import pandas as pd
 from spark_rec.config import load_job
 from spark_rec.engine.threads import ThreadEngine
 from spark_rec.evaluation.compare import compare, plan_comparison
-from spark_rec.evaluation.folds import Inputs
+from spark_rec.evaluation.folds import EvaluationInputs
 from spark_rec.report.page import evaluation_page
-from spark_rec.report.samples import Sampler
+from spark_rec.report.samples import UserSampler
 from tests.local import STARS, extra_tables, history
 from tests.samples import two_tastes
 
@@ -29,7 +29,7 @@ def evaluated(rows, *settings, items=None, feedback=STARS, summary=None, users=4
     counts = {"columns": {"user": "user"}, "rows_read": len(rows), "rows_kept": len(rows), "skipped": {}}
     read = replace(history(rows, feedback), summary=counts | (summary or {}))
     plan = plan_comparison(job.models(job.evaluate.models), job.evaluate.metrics)
-    inputs, sampler = Inputs(read, None, extra_tables(items=items)), Sampler(users, job.seed)
+    inputs, sampler = EvaluationInputs(read, None, extra_tables(items=items)), UserSampler(users, job.seed)
     return compare(ThreadEngine(2, 1 << 30), plan, inputs, job.evaluate, job.seed, sampler), job
 
 

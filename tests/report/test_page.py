@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 from spark_rec import environment
 from spark_rec.config import load_job
-from spark_rec.data.feedback import Feedback, above_middle
+from spark_rec.dataset.feedback import Feedback, above_middle
 from spark_rec.models import model_class
 from spark_rec.report import charts
 from spark_rec.report.page import run_page
-from spark_rec.report.samples import Sampler
+from spark_rec.report.samples import UserSampler
 from spark_rec.storage.saved import describe
 from tests.local import Local
 from tests.report.pages import Parsed, evaluated, hostile_page, page_of
@@ -98,7 +98,9 @@ def test_a_run_shows_what_its_side_tables_lost(table, title):
     fitted.trained.extras.counts["input.links"]["skipped"] = {"no user": {"rows": 3, "samples": [", 8"]}}
     settings = load_job(None).model_dump(mode="json")
     manifest = {"model": describe(fitted), "settings": settings, "notes": {}, "input": None, "seconds": {}}
-    text = Parsed(run_page(manifest | table | {"run_id": "first"}, Sampler(1, 0).of_run(fitted, table))).text
+    text = Parsed(
+        run_page(manifest | table | {"run_id": "first"}, UserSampler(1, 0).of_run(fitted, table))
+    ).text
     assert all(part in text for part in (title, "self links1", "input.linksno user3 , 8"))
     assert ("Sample users" in text) == (not table)
 

@@ -7,9 +7,9 @@ import pytest
 
 from spark_rec.engine.dataflow import Source
 from spark_rec.models import REGISTRY, model_class
-from spark_rec.recommend.filters import Filters
-from spark_rec.recommend.settings import RecommendSettings
-from spark_rec.report.samples import Sampler
+from spark_rec.ranking.filters import Filters
+from spark_rec.ranking.settings import RecommendSettings
+from spark_rec.report.samples import UserSampler
 from tests.local import EVENTS, Local, equipped, to_pandas
 from tests.report.pages import evaluated
 from tests.samples import random_ratings, two_tastes
@@ -23,11 +23,11 @@ def popular(rows=ROWS, **options):
 
 def published(local, count=4, seed=0, filters=None, **settings):
     output = local.fitted.recommend(None, RecommendSettings(**settings), filters or Filters())
-    return Sampler(count, seed).of_run(local.fitted, {"recommendations": output}), to_pandas(output)
+    return UserSampler(count, seed).of_run(local.fitted, {"recommendations": output}), to_pandas(output)
 
 
-def names(glimpse):
-    return [user.name for user in glimpse.users]
+def names(sample_data):
+    return [user.name for user in sample_data.users]
 
 
 @pytest.mark.parametrize("name", REGISTRY)
@@ -35,15 +35,15 @@ def test_lists_and_reasons_are_the_models_own(name):
     kind = model_class(name)
     model = kind(**({"iterations": 2} if "iterations" in kind.model_fields else {}))
     local = equipped(model, ROWS, blocks=3)
-    glimpse, table = published(local, explain=local.trained.model.personal)
-    assert len(glimpse.users) == 4
-    for user in glimpse.users:
+    sample_data, table = published(local, explain=local.trained.model.personal)
+    assert len(sample_data.users) == 4
+    for user in sample_data.users:
         rows = table[table["user"] == int(user.name)]
         assert [int(listed.title) for listed in user.listed] == list(rows["item"])
         reasons = [list(map(str, ids[:2])) for ids in rows["because"]] if "because" in rows else [[]] * 10
         assert [listed.because for listed in user.listed] == reasons
     # `train` has no table to take them from.
-    assert Sampler(4, 0).of_run(local.fitted, {}) == glimpse
+    assert UserSampler(4, 0).of_run(local.fitted, {}) == sample_data
 
 
 def test_the_sample_follows_the_seed_and_not_the_blocks():
@@ -83,16 +83,16 @@ def test_binary_ids_events_and_a_user_who_has_seen_everything():
 
 def test_histograms_count_every_user_and_item():
     rows = random_ratings()
-    glimpse = published(popular(rows, blocks=3))[0]
-    for role, counts in (("user", glimpse.user_sizes), ("item", glimpse.item_sizes)):
+    sample_data = published(popular(rows, blocks=3))[0]
+    for role, counts in (("user", sample_data.user_sizes), ("item", sample_data.item_sizes)):
         assert counts == list(np.histogram(rows[role].value_counts(), [0, *2.0 ** np.arange(64)])[0])
 
 
 def test_an_evaluation_shows_every_model_the_same_users_with_their_hits():
     evaluation, _ = evaluated(ROWS, 'evaluate.models=["ials"]', "model.iterations=2", users=100)
     assert names(evaluation.samples["ials"]) == names(evaluation.samples["popular"])
-    for label, glimpse in evaluation.samples.items():
-        recalls = [sum(listed.hit for listed in user.listed) / user.held_out for user in glimpse.users]
+    for label, sample_data in evaluation.samples.items():
+        recalls = [sum(listed.hit for listed in user.listed) / user.held_out for user in sample_data.users]
         assert np.mean(recalls) == pytest.approx(evaluation[label]["recall@10"])
 
 

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 from spark_rec.errors import SparkRecError
-from spark_rec.jvm.files import Location
-from spark_rec.storage import attempts, leases, ledger
+from spark_rec.spark.io.files import Location
 from spark_rec.storage.names import RUNS
-from spark_rec.storage.rollback import rollback
+from spark_rec.storage.runs import attempts, leases, ledger
+from spark_rec.storage.runs.rollback import rollback
+from spark_rec.storage.runs.verify import verify
 from spark_rec.storage.settings import OutputSettings
-from spark_rec.storage.verify import verify
 from tests.storage.tiny import NAMES, facts, fill, publish, read, start, text_in
 
 STEPS = [(Location, "write_text"), (Location, "rename"), (Location, "delete"), (Path, "replace")]

@@ -10,7 +10,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from spark_rec.config import load_job
 from spark_rec.engine.threads import ThreadEngine
 from spark_rec.errors import ConfigError, DataError, GateError
-from spark_rec.recommend.output import Output
+from spark_rec.ranking.output import Output
 from spark_rec.storage.gates import Gates, inspected
 from spark_rec.storage.settings import GateSettings
 from tests.storage.tiny import fill, start

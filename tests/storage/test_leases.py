@@ -9,9 +9,9 @@ from threading import current_thread
 import pytest
 
 from spark_rec.errors import SparkRecError
-from spark_rec.jvm.files import Location
-from spark_rec.storage import attempts, leases
-from spark_rec.storage.local import LocalLocation
+from spark_rec.spark.io.files import Location
+from spark_rec.storage.runs import attempts, leases
+from spark_rec.storage.runs.local import LocalLocation
 from tests.storage.tiny import facts, fill, publish, read, start
 
 

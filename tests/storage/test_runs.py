@@ -8,7 +8,7 @@ import pytest
 
 import spark_rec
 from spark_rec.errors import ConfigError, DataError, GateError, SparkRecError
-from spark_rec.jvm.files import Location
+from spark_rec.spark.io.files import Location
 from spark_rec.storage.manifest import manifest_in
 from spark_rec.storage.names import names_in, resolve
 from tests.storage.killing import kill_at_every_step

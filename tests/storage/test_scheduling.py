@@ -12,13 +12,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spark_rec.errors import ConfigError, DataError, GateError, SparkRecError
-from spark_rec.jvm.files import Location
-from spark_rec.storage import attempts, runs, verify
-from spark_rec.storage.identity import date_in, new_folder, shared_name
-from spark_rec.storage.local import LocalLocation
+from spark_rec.spark.io.files import Location
 from spark_rec.storage.manifest import manifest_in
 from spark_rec.storage.names import resolve
-from spark_rec.storage.rollback import rollback
+from spark_rec.storage.runs import attempts, verify
+from spark_rec.storage.runs import run as runs
+from spark_rec.storage.runs.identity import date_in, new_folder, shared_name
+from spark_rec.storage.runs.local import LocalLocation
+from spark_rec.storage.runs.rollback import rollback
 from spark_rec.storage.settings import OutputSettings
 from tests.storage.killing import Killed, die_after, kill_a_rollback_at_every_step, lose_patience
 from tests.storage.tiny import entries, facts, fill, publish, read, run_folders, start, text_in

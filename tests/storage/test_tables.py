@@ -6,16 +6,17 @@ import pyarrow as pa
 import pytest
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from spark_rec.engine.dataflow import each
-from spark_rec.engine.runner import Runner
+from spark_rec.data.readers.columnar import frame_scan
+from spark_rec.engine.dataflow import map_blocks
 from spark_rec.engine.settings import EngineSettings
 from spark_rec.engine.sizing import Size
 from spark_rec.errors import GateError
-from spark_rec.jvm.conf import overriding
-from spark_rec.jvm.files import Location
-from spark_rec.recommend.output import Output
+from spark_rec.ranking.output import Output
+from spark_rec.spark.execution.runner import Runner
+from spark_rec.spark.io.files import Location
+from spark_rec.spark.session.conf import overriding
 from spark_rec.storage.names import resolve
-from spark_rec.storage.runs import Run
+from spark_rec.storage.runs.run import Run
 from spark_rec.storage.settings import OutputSettings
 from spark_rec.storage.tables import write_outputs
 
@@ -32,7 +33,7 @@ def runner(spark):
 
 def output_of(runner, table, rows=None):
     """A row in each block, for as long as they last."""
-    parts = runner.run(lambda engine: each(lambda block: table.slice(block, 1), engine.index()))
+    parts = runner.run(lambda engine: map_blocks(lambda block: table.slice(block, 1), engine.index()))
     return Output(parts, lambda part: [part], from_arrow_schema(table.schema), {"rows": rows or len(table)})
 
 
@@ -58,7 +59,9 @@ def test_odd_characters_in_the_output_path(spark, runner, store):
         write_outputs(runner, [(output_of(runner, PLAIN), run.location("table"))])
         run.publish({})
     assert [path.name for path in store.disk.iterdir()] == ["a b%20[1]*#{é}?"]
-    assert runner.read_table(spark.read.parquet(resolve(spark, f"{output}/table").for_reader))[1] == 3
+    assert (
+        runner.read_rows(frame_scan(spark.read.parquet(resolve(spark, f"{output}/table").for_reader)))[1] == 3
+    )
 
 
 def test_a_wrong_count_is_a_gate_and_part_names_never_repeat(spark, runner, tmp_path):

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from spark_rec.storage.manifest import manifest_in
 from spark_rec.storage.names import resolve
-from spark_rec.storage.runs import Run
+from spark_rec.storage.runs.run import Run
 from spark_rec.storage.settings import OutputSettings
 
 NAMES = ("lists", "model")

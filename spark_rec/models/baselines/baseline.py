@@ -12,15 +12,15 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from spark_rec.dataset.dataset import Dataset
 from spark_rec.engine.blocks import Block
-from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.half_step import Rows, Side, Solved, half_step, measured_half_step
 from spark_rec.engine.tables import column_of, ids_of
 from spark_rec.kernels.sparse import Csr, recode
 from spark_rec.models.base import Learned, Parameters
-from spark_rec.models.dataset import Dataset
-from spark_rec.models.trained import Trained
-from spark_rec.models.training import Epoch, Iterative, Origin, zeros
+from spark_rec.models.trained import TrainedModel
+from spark_rec.models.training import Epoch, Initializer, Iterative, zeros
 from spark_rec.ranges import Around
 
 
@@ -36,7 +36,7 @@ class Baseline(Iterative):
     reg: Annotated[float, Around(10)] = Field(5.0, ge=0)
     """Shrinks each bias as if it also had this many ratings at the mean."""
 
-    def epochs(self, data: Dataset, seed: int, origin: Origin) -> Iterator[Epoch]:
+    def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
         user_side, item_side = data.sides(data.history, 1)
         solver, unit = _Biases(data.shape.mean, self.reg), data.shape.interactions * data.shape.spread**2
         users, items = origin.users("bias", zeros(user_side)), zeros(item_side)
@@ -44,11 +44,11 @@ class Baseline(Iterative):
             items = half_step(item_side, solver, items, users)
             users, reached = measured_half_step(user_side, solver, users, items)
             yield Epoch(
-                each(solver.loss, items, reached, unit),
+                map_blocks(solver.loss, items, reached, unit),
                 Parameters({"bias": users}, {"bias": items}, {"mean": data.shape.mean}),
             )
 
-    def fold_in(self, history: Blocked[Block], trained: Trained) -> Learned:
+    def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
         side = Side.of(history, ids_of(trained.items), 1)
         solver = _Biases(trained.shared["mean"], self.reg)
         return {"bias": half_step(side, solver, zeros(side), column_of(trained.items, "bias"))}

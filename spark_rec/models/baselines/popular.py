@@ -1,12 +1,12 @@
 """Popularity: an item's score is the number of users who like it."""
 
+from spark_rec.dataset.dataset import Dataset
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked
 from spark_rec.models.base import Learned, Model, Parameters
-from spark_rec.models.dataset import Dataset
-from spark_rec.models.trained import Trained
-from spark_rec.recommend.dense import popularity
-from spark_rec.recommend.scorer import Scorer
+from spark_rec.models.trained import TrainedModel
+from spark_rec.ranking.scorers.dense import popularity
+from spark_rec.ranking.scorers.protocols import Scorer
 
 
 class Popular(Model):
@@ -20,8 +20,8 @@ class Popular(Model):
         """Every model's item table has the counts already, for the fallback."""
         return Parameters()
 
-    def fold_in(self, history: Blocked[Block], trained: Trained) -> Learned:
+    def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
         return {}
 
-    def scorer(self, trained: Trained) -> Scorer:
+    def scorer(self, trained: TrainedModel) -> Scorer:
         return popularity(trained.items, trained.shape.items)

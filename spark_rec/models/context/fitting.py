@@ -11,21 +11,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from spark_rec.dataset.dataset import Dataset
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.counts import column_counts
-from spark_rec.engine.dataflow import Blocked, all_sum, each
+from spark_rec.engine.dataflow import Blocked, all_reduce, map_blocks
 from spark_rec.engine.merging import Moved
 from spark_rec.engine.sgd_pass import Strata, Visit, numbered, sgd_pass
 from spark_rec.engine.tables import Table, attach, ids_of
 from spark_rec.kernels.hashing import random_rows
-from spark_rec.kernels.tensor_sgd import train_situated
+from spark_rec.kernels.sgd.tensor import train_situated
 from spark_rec.models.base import Parameters
 from spark_rec.models.context.values import Values
-from spark_rec.models.dataset import Dataset
-from spark_rec.models.factorization.stochastic import Descent, moved_items
+from spark_rec.models.factorization.solvers.stochastic import RatingSGD, moved_items
 from spark_rec.models.factorization.units import Units
 from spark_rec.models.steps import decay, shuffled
-from spark_rec.models.training import Epoch, Origin
+from spark_rec.models.training import Epoch, Initializer
 
 if TYPE_CHECKING:
     from spark_rec.models.context.tucker import Tucker
@@ -54,15 +54,17 @@ class Adam:
 
 
 @dataclass(frozen=True)
-class Slopes:
+class TuckerGradients:
     """What a pass adds up: the squared errors, and half their negative gradients."""
 
     squares: float
     vectors: np.ndarray
     core: np.ndarray
 
-    def __add__(self, other: "Slopes") -> "Slopes":
-        return Slopes(self.squares + other.squares, self.vectors + other.vectors, self.core + other.core)
+    def __add__(self, other: "TuckerGradients") -> "TuckerGradients":
+        return TuckerGradients(
+            self.squares + other.squares, self.vectors + other.vectors, self.core + other.core
+        )
 
 
 @dataclass(frozen=True)
@@ -77,10 +79,10 @@ class TensorStep:
         contexts: np.ndarray,
         vectors: np.ndarray,
         core: np.ndarray,
-    ) -> tuple[np.ndarray, Moved, Slopes]:
+    ) -> tuple[np.ndarray, Moved, TuckerGradients]:
         """The visit's matrix comes from `numbered`. `contexts` are rows of `vectors`."""
         users, order = users.copy(), shuffled(len(users), visit.seed)
-        slopes = Slopes(
+        slopes = TuckerGradients(
             *train_situated(
                 visit.matrix, ratings, contexts, order, users, visit.items, vectors, core, self.rate
             )
@@ -88,27 +90,27 @@ class TensorStep:
         return users, moved_items(visit, users, self.rate), slopes
 
 
-def descend(model: "Tucker", data: Dataset, seed: int, origin: Origin) -> Iterator[Epoch]:
-    situated, units = data.extras.situated, Units(data.shape.mean, data.shape.spread)
-    assert situated is not None
-    descent, start = Descent(model.width, model.penalty, units), units.start(origin, model.width, seed)
-    users, items = map(descent.widened, start, _sizes(situated, data.items))
-    values = Values.of(situated, data.extras.context)
+def descend(model: "Tucker", data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
+    context_interactions, units = data.extras.context_interactions, Units(data.shape.mean, data.shape.spread)
+    assert context_interactions is not None
+    descent, start = RatingSGD(model.width, model.penalty, units), units.start(origin, model.width, seed)
+    users, items = map(descent.widened, start, _sizes(context_interactions, data.items))
+    values = Values.of(context_interactions, data.extras.context)
     vectors, core = _start(model, values, seed, origin)
-    ratings = each(lambda block: block.matrix.data, units.ratings(situated))
-    ridges = each(
+    ratings = map_blocks(lambda block: block.matrix.data, units.ratings(context_interactions))
+    ridges = map_blocks(
         lambda table: model.context_reg * table["interactions"][:, None] + _VALUE_SHRINKAGE, values.table
     )
     del start
-    strata = Strata.of(each(numbered, situated), ids_of(data.items))
+    strata = Strata.of(map_blocks(numbered, context_interactions), ids_of(data.items))
 
     def learned() -> Parameters:
-        [slices, *_] = each(
+        [slices, *_] = map_blocks(
             lambda state, block: state.values[: None if block == 0 else 0], core, data.engine.index()
         ).collect()
         of_vectors, of_core = _scales(model, units.spread)
-        factors = each(np.multiply, values.centered(each(_current, vectors)), of_vectors)
-        contexts = attach(each(Table.select, values.table, "interactions"), {"factors": factors})
+        factors = map_blocks(np.multiply, values.centered(map_blocks(_current, vectors)), of_vectors)
+        contexts = attach(map_blocks(Table.select, values.table, "interactions"), {"factors": factors})
         rows = descent.parameters(users, items)
         return replace(
             rows, shared=rows.shared | {"core": (slices * of_core).tolist()}, tables={"contexts": contexts}
@@ -116,44 +118,50 @@ def descend(model: "Tucker", data: Dataset, seed: int, origin: Origin) -> Iterat
 
     for epoch in range(model.iterations):
         rate = model.learning_rate * decay(epoch, model.iterations)
-        shared = values.contexts, values.summed(each(_current, vectors)), each(_current, core)
+        shared = values.contexts, values.summed(map_blocks(_current, vectors)), map_blocks(_current, core)
         users, items, slopes = sgd_pass(strata, TensorStep(rate), users, items, seed, epoch, ratings, *shared)
-        vectors = each(
-            Adam.stepped, vectors, values.slopes(each(attrgetter("vectors"), slopes)), ridges, rate
+        vectors = map_blocks(
+            Adam.stepped, vectors, values.slopes(map_blocks(attrgetter("vectors"), slopes)), ridges, rate
         )
-        core = each(
+        core = map_blocks(
             Adam.stepped,
             core,
-            all_sum(each(attrgetter("core"), slopes)),
+            all_reduce(map_blocks(attrgetter("core"), slopes)),
             model.context_reg * values.ratings,
             rate,
         )
-        loss = each(truediv, each(attrgetter("squares"), slopes), values.ratings)
+        loss = map_blocks(truediv, map_blocks(attrgetter("squares"), slopes), values.ratings)
         del shared, slopes
         yield Epoch(loss, learned)
 
 
-def _sizes(situated: Blocked[Block], items: Blocked[Table]) -> tuple[Blocked[Table], Blocked[Table]]:
+def _sizes(
+    context_interactions: Blocked[Block], items: Blocked[Table]
+) -> tuple[Blocked[Table], Blocked[Table]]:
     """A pair counts once for each of its contexts."""
     return (
-        each(lambda block: Table(block.ids, {"interactions": block.matrix.sizes}), situated),
-        each(Table.lookup, column_counts(situated, "interactions"), ids_of(items)),
+        map_blocks(
+            lambda block: Table(block.ids, {"interactions": block.matrix.sizes}), context_interactions
+        ),
+        map_blocks(Table.lookup, column_counts(context_interactions, "interactions"), ids_of(items)),
     )
 
 
-def _start(model: "Tucker", values: Values, seed: int, origin: Origin) -> tuple[Blocked[Adam], Blocked[Adam]]:
+def _start(
+    model: "Tucker", values: Values, seed: int, origin: Initializer
+) -> tuple[Blocked[Adam], Blocked[Adam]]:
     """The values start at zero, so that the model starts as `biased-mf`, and the core at random."""
     size, slices = model.width + 1, model.context_rank or 0
     if earlier := origin.earlier:
         of_vectors, of_core = _scales(model, origin.data.shape.spread)
-        saved = each(Table.lookup, earlier.tables["contexts"], ids_of(values.table))
-        vectors = each(lambda table: table["factors"] / of_vectors, saved)
+        saved = map_blocks(Table.lookup, earlier.tables["contexts"], ids_of(values.table))
+        vectors = map_blocks(lambda table: table["factors"] / of_vectors, saved)
         core = np.array(earlier.shared["core"], np.float32).reshape(slices, size, size) / of_core
     else:
-        vectors = each(lambda table: np.zeros((len(table), slices or size), np.float32), values.table)
+        vectors = map_blocks(lambda table: np.zeros((len(table), slices or size), np.float32), values.table)
         keys = np.arange(slices * size, dtype=np.uint64)
         core = random_rows(keys, size, _START_DEVIATION, seed, 2).reshape(slices, size, size)
-    return each(Adam, vectors), each(lambda _: Adam(core), vectors)
+    return map_blocks(Adam, vectors), map_blocks(lambda _: Adam(core), vectors)
 
 
 def _scales(model: "Tucker", spread: float) -> tuple[np.ndarray, np.ndarray]:

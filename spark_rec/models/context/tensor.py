@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from spark_rec.engine.contexts import context_features
-from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.dataset.contexts import context_features
+from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.routing import lookup
 from spark_rec.engine.tables import Table
-from spark_rec.kernels.products import times
+from spark_rec.kernels.least_squares.products import times
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,12 @@ class Situations:
         """A context's vector is the sum of the `learned` factors of its values. A new value adds nothing."""
 
         def summed(features: tuple, known: Table) -> Situations:
-            return cls(times(features[0].against(known.ids), known["factors"]), features[1])
+            return cls(times(features[0].reindex_columns(known.ids), known["factors"]), features[1])
 
-        features = each(context_features, contexts, names)
-        return each(summed, features, lookup(each(lambda pair: pair[0].column_ids, features), learned))
+        features = map_blocks(context_features, contexts, names)
+        return map_blocks(
+            summed, features, lookup(map_blocks(lambda pair: pair[0].column_ids, features), learned)
+        )
 
     def __getitem__(self, at: slice | np.ndarray) -> np.ndarray:
         return self.vectors[self.rows[at]]
@@ -52,7 +54,7 @@ def through(factors: np.ndarray, z: np.ndarray, core: np.ndarray) -> np.ndarray:
     return added
 
 
-def situated(table: Table, z: np.ndarray, core: np.ndarray) -> Table:
+def context_interactions(table: Table, z: np.ndarray, core: np.ndarray) -> Table:
     """The `factors` and the `bias` that each row has in its context."""
     added = through(table["factors"], z, core)
     return table.with_columns(

@@ -21,23 +21,23 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
+from spark_rec.dataset.dataset import Dataset
 from spark_rec.engine.blocks import Block
-from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.half_step import Rows
 from spark_rec.engine.routing import lookup
 from spark_rec.engine.tables import Table
 from spark_rec.kernels.sparse import Csr
 from spark_rec.models.base import Learned
 from spark_rec.models.context.fitting import descend
-from spark_rec.models.context.tensor import Situations, situated, through
-from spark_rec.models.dataset import Dataset
-from spark_rec.models.factorization.least_squares import LeastSquares
+from spark_rec.models.context.tensor import Situations, context_interactions, through
 from spark_rec.models.factorization.penalized import SGD_RATE, USUAL, Penalized
+from spark_rec.models.factorization.solvers.least_squares import LeastSquares
 from spark_rec.models.factorization.units import Units
-from spark_rec.models.trained import Trained
-from spark_rec.models.training import Epoch, Origin
+from spark_rec.models.trained import TrainedModel
+from spark_rec.models.training import Epoch, Initializer
 from spark_rec.ranges import Around
-from spark_rec.recommend.scorer import Scorer, Scores
+from spark_rec.ranking.scorers.protocols import Scorer, Scores
 
 log = logging.getLogger(__name__)
 
@@ -71,26 +71,31 @@ class Tucker(Penalized):
 
     def with_defaults(self, data: Dataset) -> Self:
         """Where pairs are rated again and again, what is peculiar to a pair is worth learning."""
-        ratings = each(lambda block: len(block.matrix.indices), data.extras.situated).total()
+        ratings = map_blocks(
+            lambda block: len(block.matrix.indices), data.extras.context_interactions
+        ).total()
         shrinkage = max(USUAL.shrinkage * (data.shape.interactions / ratings) ** 2, 1.0)
-        model = super(Tucker, self.or_else(shrinkage=shrinkage)).with_defaults(data)
+        model = super(Tucker, self.fill_defaults(shrinkage=shrinkage)).with_defaults(data)
         if self.decomposition == "tucker":
-            return model.or_else(context_rank=_CONTEXT_RANK)
+            return model.fill_defaults(context_rank=_CONTEXT_RANK)
         if self.context_rank:
             log.warning("model.context_rank has no effect with model.decomposition=cp.")
         return model.model_copy(update={"context_rank": None})
 
-    def epochs(self, data: Dataset, seed: int, origin: Origin) -> Iterator[Epoch]:
+    def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
         return descend(self, data, seed, origin)
 
-    def fold_in(self, history: Blocked[Block], trained: Trained) -> Learned:
+    def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
         """Each user's exact optimum: with the rest held still, a prediction is linear in the user's row."""
-        records, units = trained.extras.situated, Units(trained.shared["mean"], trained.shape.spread)
+        records, units = (
+            trained.extras.context_interactions,
+            Units(trained.shared["mean"], trained.shape.spread),
+        )
         assert records is not None
-        items = _vectors_of(each(lambda block: block.column_ids, records), trained)
-        contexts = _situations(each(lambda block: block.contexts, records), trained)
+        items = _vectors_of(map_blocks(lambda block: block.column_ids, records), trained)
+        contexts = _situations(map_blocks(lambda block: block.contexts, records), trained)
         core = _core(trained).transpose(0, 2, 1)
-        return units.columns(each(self._solved, units.ratings(records), items, contexts, core, units))
+        return units.columns(map_blocks(self._solved, units.ratings(records), items, contexts, core, units))
 
     def _solved(
         self, block: Block, items: Table, contexts: Situations, core: np.ndarray, units: Units
@@ -101,29 +106,29 @@ class Tucker(Penalized):
         for first, last in pairwise([*starts, len(matrix)]):
             indptr = matrix.indptr[first : last + 1]
             at = slice(indptr[0], indptr[-1])
-            met = situated(items.take(matrix.indices[at]), contexts[at], core)
+            met = context_interactions(items.take(matrix.indices[at]), contexts[at], core)
             own = Csr(indptr - indptr[0], np.arange(len(met), dtype=np.int32), ratings[at], len(met))
             rows = Rows(own, own.sizes, np.zeros(len(own), np.uint64))
             solved[first:last] = solver.update(rows, solved[first:last], units.rows(met), None).factors
         return solved
 
-    def scorer(self, trained: Trained) -> Scorer:
+    def scorer(self, trained: TrainedModel) -> Scorer:
         """Each user's context, where one is asked for, goes into their factors and bias."""
 
         def in_context(users: Table, contexts: Situations, core: np.ndarray) -> Table:
-            return situated(users, contexts[:], core) if "context" in users.columns else users
+            return context_interactions(users, contexts[:], core) if "context" in users.columns else users
 
         def asked(users: Table) -> pa.Array:
             return users.columns.get("context", pa.array([], pa.string()))
 
-        users = each(
-            in_context, trained.users, _situations(each(asked, trained.users), trained), _core(trained)
+        users = map_blocks(
+            in_context, trained.users, _situations(map_blocks(asked, trained.users), trained), _core(trained)
         )
         return super().scorer(replace(trained, users=users))
 
     def scores(
         self,
-        trained: Trained,
+        trained: TrainedModel,
         users: Blocked[pa.Array],
         items: Blocked[pa.Array],
         contexts: Blocked[pa.Array] | None,
@@ -131,21 +136,21 @@ class Tucker(Penalized):
         plain = super().scorer(trained).score(users, items)
         if contexts is None:
             return plain
-        sides = each(Table.select, trained.users, "factors"), users, _vectors_of(items, trained), items
-        return each(_with_contexts, plain, *sides, _situations(contexts, trained), _core(trained))
+        sides = map_blocks(Table.select, trained.users, "factors"), users, _vectors_of(items, trained), items
+        return map_blocks(_with_contexts, plain, *sides, _situations(contexts, trained), _core(trained))
 
 
-def _core(trained: Trained) -> np.ndarray:
+def _core(trained: TrainedModel) -> np.ndarray:
     size = trained.model.width + 1
     return np.array(trained.shared["core"], np.float32).reshape(-1, size, size)
 
 
-def _situations(contexts: Blocked[pa.Array], trained: Trained) -> Blocked[Situations]:
+def _situations(contexts: Blocked[pa.Array], trained: TrainedModel) -> Blocked[Situations]:
     return Situations.of(contexts, trained.extras.context, trained.tables["contexts"])
 
 
-def _vectors_of(items: Blocked[pa.Array], trained: Trained) -> Blocked[Table]:
-    return lookup(items, each(Table.select, trained.items, "factors", "bias"))
+def _vectors_of(items: Blocked[pa.Array], trained: TrainedModel) -> Blocked[Table]:
+    return lookup(items, map_blocks(Table.select, trained.items, "factors", "bias"))
 
 
 def _with_contexts(

@@ -15,20 +15,20 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from spark_rec.dataset.dataset import Dataset
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked
 from spark_rec.errors import ConfigError
-from spark_rec.kernels.rating_sgd import Rates
+from spark_rec.kernels.sgd.ratings import Rates
 from spark_rec.models.base import MAX_RANK, Learned
-from spark_rec.models.dataset import Dataset
-from spark_rec.models.factorization.batch import descend
-from spark_rec.models.factorization.gibbs import sample
-from spark_rec.models.factorization.least_squares import Penalty, alternate, folded_in
 from spark_rec.models.factorization.penalized import SGD_RATE, Penalized
-from spark_rec.models.factorization.stochastic import Descent, Step
+from spark_rec.models.factorization.solvers.batch import descend
+from spark_rec.models.factorization.solvers.gibbs import sample
+from spark_rec.models.factorization.solvers.least_squares import Penalty, alternate, folded_in
+from spark_rec.models.factorization.solvers.stochastic import RatingSGD, RatingStep
 from spark_rec.models.factorization.units import Units
-from spark_rec.models.trained import Trained
-from spark_rec.models.training import Epoch, Origin
+from spark_rec.models.trained import TrainedModel
+from spark_rec.models.training import Epoch, Initializer
 from spark_rec.ranges import Around
 
 log = logging.getLogger(__name__)
@@ -79,14 +79,14 @@ class BiasedMF(Penalized):
                 log.warning("model.%s has no effect with model.solver=%s.", key, self.solver)
         if self.solver != "gibbs":
             rate = {"als": None, "sgd": SGD_RATE, "bgd": 0.5}[self.solver]
-            return super().with_defaults(data).or_else(learning_rate=rate)
+            return super().with_defaults(data).fill_defaults(learning_rate=rate)
         if self.width < super().width:
             raise ConfigError(
                 f"model.saved_rank is {self.width}. Make it at least model.rank, {super().width}."
             )
-        return self.or_else(rank=super().width, burn_in=0.1, saved_rank=self.width)
+        return self.fill_defaults(rank=super().width, burn_in=0.1, saved_rank=self.width)
 
-    def epochs(self, data: Dataset, seed: int, origin: Origin) -> Iterator[Epoch]:
+    def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
         assert self.rank
         units, rate = Units(data.shape.mean, data.shape.spread), self.learning_rate or 0.0
         start = units.start(origin, self.rank, seed)
@@ -96,10 +96,10 @@ class BiasedMF(Penalized):
             return alternate(data, data.history, units, start, self.penalty, self.rank)
         if self.solver == "bgd":
             return descend(data, units, start, self.penalty, self.rank, rate)
-        step, descent = Step(Rates(rate, rate, rate, rate)), Descent(self.rank, self.penalty, units)
+        step, descent = RatingStep(Rates(rate, rate, rate, rate)), RatingSGD(self.rank, self.penalty, units)
         return descent.epochs(data, units.ratings(data.history), start, step, self.iterations, seed)
 
-    def fold_in(self, history: Blocked[Block], trained: Trained) -> Learned:
+    def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
         """Each user's exact optimum, whichever solver found the items."""
         penalty = Penalty(0, 0, 0) if self.solver == "gibbs" else self.penalty
         units, precision = (

@@ -6,17 +6,17 @@ from typing import Literal
 
 import numpy as np
 
+from spark_rec.dataset.dataset import Dataset
 from spark_rec.engine.blocks import Block
-from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.routing import lookup
 from spark_rec.engine.tables import Table, attach
 from spark_rec.kernels.sparse import recode
 from spark_rec.models.base import Parameters
 from spark_rec.models.baselines.baseline import Baseline
-from spark_rec.models.dataset import Dataset
-from spark_rec.models.trained import Trained
-from spark_rec.recommend.dense import Dense
-from spark_rec.recommend.scorer import Scorer
+from spark_rec.models.trained import TrainedModel
+from spark_rec.ranking.scorers.dense import Dense
+from spark_rec.ranking.scorers.protocols import Scorer
 
 Center = Literal["baseline", "mean", "none"]
 
@@ -35,17 +35,19 @@ class Residuals:
         return replace(found, removed=replace(found.removed, items=biases))
 
     @classmethod
-    def of_new(cls, history: Blocked[Block], trained: Trained, center: Center) -> "Residuals":
+    def of_new(cls, history: Blocked[Block], trained: TrainedModel, center: Center) -> "Residuals":
         return cls._of(history, trained.items, trained.shared["mean"], center)
 
     @classmethod
     def _of(cls, history: Blocked[Block], items: Blocked[Table], mean: float, center: Center) -> "Residuals":
         if center == "none":
             return cls(history, Parameters(shared={"mean": 0.0}))
-        used = lookup(each(lambda block: block.column_ids, history), each(Table.select, items, "bias"))
-        both = each(_residuals, history, used, mean, Baseline().reg if center == "baseline" else 0)
-        biases = {"bias": each(lambda pair: pair[1], both)}
-        return cls(each(lambda pair: pair[0], both), Parameters(biases, {}, {"mean": mean}))
+        used = lookup(
+            map_blocks(lambda block: block.column_ids, history), map_blocks(Table.select, items, "bias")
+        )
+        both = map_blocks(_residuals, history, used, mean, Baseline().reg if center == "baseline" else 0)
+        biases = {"bias": map_blocks(lambda pair: pair[1], both)}
+        return cls(map_blocks(lambda pair: pair[0], both), Parameters(biases, {}, {"mean": mean}))
 
     def restored(self, learned: Parameters) -> Parameters:
         """A model of the ratings, from one of the residuals."""
@@ -66,7 +68,7 @@ def _residuals(block: Block, items: Table, mean: float, reg: float) -> tuple[Blo
 
 def mean_rows(rows: Sequence[Blocked[np.ndarray]]) -> np.ndarray:
     """The mean user's row above the mean item's. Costs a query."""
-    sums = each(
+    sums = map_blocks(
         lambda *sides: np.array([[*side.sum(axis=0, dtype=float), len(side)] for side in sides]), *rows
     )
     total = sums.total()
@@ -85,7 +87,7 @@ def with_typical(learned: Parameters) -> Parameters:
     return replace(learned, shared=learned.shared | {"typical": typical.tolist()})
 
 
-def typical_scorer(plain: Scorer, trained: Trained) -> Scorer:
+def typical_scorer(plain: Scorer, trained: TrainedModel) -> Scorer:
     """The same scores for known pairs, while an unknown id counts as the mean vector and not as zero."""
     if "typical" not in trained.shared:
         return plain
@@ -97,5 +99,5 @@ def typical_scorer(plain: Scorer, trained: Trained) -> Scorer:
             table.ids, dict(zip(("factors", "bias"), around(table["factors"], own, other), strict=True))
         )
 
-    users, items = each(moved, plain.users, user, item), each(moved, plain.items, item, user)
+    users, items = map_blocks(moved, plain.users, user, item), map_blocks(moved, plain.items, item, user)
     return replace(plain, users=users, items=items, mean=plain.mean + float(user @ item))

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from spark_rec.engine.blocks import Block
-from spark_rec.engine.dataflow import Blocked, each
-from spark_rec.recommend.dense import Dense
-from spark_rec.recommend.ranked import Ranked
-from spark_rec.recommend.scorer import Scores
+from spark_rec.engine.dataflow import Blocked, map_blocks
+from spark_rec.ranking.ranked import Ranked
+from spark_rec.ranking.scorers.dense import Dense
+from spark_rec.ranking.scorers.protocols import Scores
 
 
 @dataclass(frozen=True)
@@ -19,13 +19,13 @@ class Logistic(Dense):
     scale: tuple[float, float] = (0.0, 1.0)
 
     def rank(self, excluded: Blocked[Block], eligible: Blocked[pa.Array], size: int) -> Blocked[Ranked]:
-        return each(_linked_lists, super().rank(excluded, eligible, size), self.scale)
+        return map_blocks(_linked_lists, super().rank(excluded, eligible, size), self.scale)
 
     def rank_pairs(self, pairs: Blocked[Block], size: int) -> Blocked[Ranked]:
-        return each(_linked_lists, super().rank_pairs(pairs, size), self.scale)
+        return map_blocks(_linked_lists, super().rank_pairs(pairs, size), self.scale)
 
     def score(self, users: Blocked[pa.Array], items: Blocked[pa.Array]) -> Blocked[Scores]:
-        return each(
+        return map_blocks(
             lambda found, scale: (_linked(found[0], scale), found[1]), super().score(users, items), self.scale
         )
 

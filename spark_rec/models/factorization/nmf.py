@@ -17,25 +17,25 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from spark_rec.data.feedback import Feedback
+from spark_rec.dataset.dataset import Dataset, DatasetStats
+from spark_rec.dataset.feedback import Feedback
 from spark_rec.engine.blocks import Block
-from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.half_step import Rows, Side, Solved, measured_half_step
 from spark_rec.engine.tables import ids_of
 from spark_rec.kernels.hashing import random_rows
-from spark_rec.kernels.moments import Design, row_moments
-from spark_rec.kernels.normal_equations import gram
-from spark_rec.kernels.products import Products, moment_products, row_products
+from spark_rec.kernels.least_squares.moments import Design, row_moments
+from spark_rec.kernels.least_squares.normal_equations import gram
+from spark_rec.kernels.least_squares.products import Products, moment_products, row_products
 from spark_rec.kernels.sparse import Csr
 from spark_rec.models.base import MAX_RANK, Learned, Parameters
-from spark_rec.models.dataset import Dataset, Shape
 from spark_rec.models.factorization.centering import typical_scorer, with_typical
-from spark_rec.models.factorization.least_squares import Penalty
+from spark_rec.models.factorization.solvers.least_squares import Penalty
 from spark_rec.models.factorization.units import Units
-from spark_rec.models.trained import Trained
-from spark_rec.models.training import Epoch, Iterative, Origin, zeros
+from spark_rec.models.trained import TrainedModel
+from spark_rec.models.training import Epoch, Initializer, Iterative, zeros
 from spark_rec.ranges import Around
-from spark_rec.recommend.scorer import Scorer
+from spark_rec.ranking.scorers.protocols import Scorer
 
 _TINY = np.float32(1e-12)  # keeps a factor able to grow again, and away from slow subnormal numbers
 _UNEVEN = 0.25  # the deviation of a fresh factor, over its mean
@@ -56,7 +56,7 @@ class NMF(Iterative):
     masked: bool = True
     """Fit only the rated cells. Otherwise the missing ones count as 0, which suits only lists."""
 
-    def epochs(self, data: Dataset, seed: int, origin: Origin) -> Iterator[Epoch]:
+    def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
         units, solver, count = _units(data.feedback, data.shape), self._solver(1), data.shape.interactions
         user_side, item_side = data.sides(units.ratings(data.history), self.rank)
         level = np.float32((max(data.shape.mean - units.zero, 0) / units.spread / self.rank) ** 0.5)
@@ -64,23 +64,26 @@ class NMF(Iterative):
         def fresh(rows: Rows, side: int) -> np.ndarray:
             return level * (1 + random_rows(rows.keys, self.rank, _UNEVEN, seed, side))
 
-        users = origin.users(units.rows, each(fresh, user_side.rows, 0))
-        items = origin.items(units.rows, each(fresh, item_side.rows, 1))
+        users = origin.users(units.rows, map_blocks(fresh, user_side.rows, 0))
+        items = origin.items(units.rows, map_blocks(fresh, item_side.rows, 1))
         for _ in range(self.iterations):
             items, _ = self._half_step(item_side, solver, items, users)
             users, reached = self._half_step(user_side, solver, users, items)
-            loss = each(solver.penalty.loss, item_side.rows, items, reached, count)
+            loss = map_blocks(solver.penalty.loss, item_side.rows, items, reached, count)
             yield Epoch(loss, partial(_parameters, units, users, items))
 
-    def fold_in(self, history: Blocked[Block], trained: Trained) -> Learned:
+    def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
         """Updates from the mean user, all in one round: a full run's worth, even after a short warm start."""
         units = _units(trained.feedback, trained.shape)
         side = Side.of(units.ratings(history), ids_of(trained.items), self.rank)
         typical = np.array(trained.shared["typical"][0], np.float32) / np.float32(units.spread**0.5)
-        start, items = each(np.add, zeros(side, self.rank), typical), each(units.rows, trained.items)
+        start, items = (
+            map_blocks(np.add, zeros(side, self.rank), typical),
+            map_blocks(units.rows, trained.items),
+        )
         return units.columns(self._half_step(side, self._solver(max(self.iterations, 50)), start, items)[0])
 
-    def scorer(self, trained: Trained) -> Scorer:
+    def scorer(self, trained: TrainedModel) -> Scorer:
         return typical_scorer(super().scorer(trained), trained)
 
     def _solver(self, steps: int) -> "_Multiplier":
@@ -89,10 +92,10 @@ class NMF(Iterative):
     def _half_step(
         self, side: Side, solver: "_Multiplier", own: Blocked[np.ndarray], fixed: Blocked[np.ndarray]
     ) -> tuple[Blocked[np.ndarray], Blocked[float]]:
-        return measured_half_step(side, solver, own, fixed, None if self.masked else each(gram, fixed))
+        return measured_half_step(side, solver, own, fixed, None if self.masked else map_blocks(gram, fixed))
 
 
-def _units(feedback: Feedback, shape: Shape) -> Units:
+def _units(feedback: Feedback, shape: DatasetStats) -> Units:
     assert feedback.scale
     return Units(min(feedback.scale[0], 0.0), shape.spread, biased=False)
 

@@ -5,9 +5,9 @@ from typing import Annotated, Self
 
 from pydantic import Field
 
+from spark_rec.dataset.dataset import Dataset
 from spark_rec.models.base import MAX_RANK
-from spark_rec.models.dataset import Dataset
-from spark_rec.models.factorization.least_squares import Penalty
+from spark_rec.models.factorization.solvers.least_squares import Penalty
 from spark_rec.models.training import Iterative
 from spark_rec.ranges import Around
 
@@ -38,4 +38,4 @@ class Penalized(Iterative):
         return Penalty(self.reg, self.shrinkage, self.bias_shrinkage)
 
     def with_defaults(self, data: Dataset) -> Self:
-        return self.or_else(rank=_RANK, **asdict(USUAL))
+        return self.fill_defaults(rank=_RANK, **asdict(USUAL))

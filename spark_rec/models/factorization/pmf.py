@@ -13,17 +13,17 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Literal
 
+from spark_rec.dataset.dataset import Dataset
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked
 from spark_rec.models.base import Learned, Parameters
-from spark_rec.models.dataset import Dataset
 from spark_rec.models.factorization.centering import Residuals, with_typical
-from spark_rec.models.factorization.least_squares import Penalty, alternate, folded_in
 from spark_rec.models.factorization.probabilistic import Probabilistic
-from spark_rec.models.factorization.stochastic import Terms
+from spark_rec.models.factorization.solvers.least_squares import Penalty, alternate, folded_in
+from spark_rec.models.factorization.solvers.stochastic import Terms
 from spark_rec.models.factorization.units import Units
-from spark_rec.models.trained import Trained
-from spark_rec.models.training import Epoch, Origin
+from spark_rec.models.trained import TrainedModel
+from spark_rec.models.training import Epoch, Initializer
 
 
 class PMF(Probabilistic):
@@ -38,7 +38,7 @@ class PMF(Probabilistic):
     def logistic(self) -> bool:
         return self.link == "logistic"
 
-    def epochs(self, data: Dataset, seed: int, origin: Origin) -> Iterator[Epoch]:
+    def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
         if self.logistic:
             epochs, residuals = self.logistic_epochs(data, seed, origin, Terms()), None
         else:
@@ -51,7 +51,7 @@ class PMF(Probabilistic):
         learned = residuals.restored(epoch.learned()) if residuals else epoch.learned()
         return with_typical(learned) if self.center == "none" else learned
 
-    def fold_in(self, history: Blocked[Block], trained: Trained) -> Learned:
+    def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
         if self.logistic:
             return self.logistic_fold_in(history, trained, Terms())
         units, residuals = (

@@ -13,20 +13,20 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field
 
+from spark_rec.dataset.dataset import Dataset
 from spark_rec.engine.blocks import Block
-from spark_rec.engine.dataflow import Blocked, all_sum, each
+from spark_rec.engine.dataflow import Blocked, all_reduce, map_blocks
 from spark_rec.engine.half_step import Rows, Side, half_step
 from spark_rec.engine.tables import column_of, ids_of
-from spark_rec.kernels.normal_equations import gram
-from spark_rec.kernels.products import times
+from spark_rec.kernels.least_squares.normal_equations import gram
+from spark_rec.kernels.least_squares.products import times
 from spark_rec.kernels.sparse import Csr
 from spark_rec.models.base import MAX_RANK, Learned, Parameters
-from spark_rec.models.dataset import Dataset
 from spark_rec.models.factorization.centering import Center, Residuals, typical_scorer, with_typical
-from spark_rec.models.trained import Trained
-from spark_rec.models.training import Epoch, Iterative, Origin, random_factors, zeros
+from spark_rec.models.trained import TrainedModel
+from spark_rec.models.training import Epoch, Initializer, Iterative, random_factors, zeros
 from spark_rec.ranges import Around
-from spark_rec.recommend.scorer import Scorer
+from spark_rec.ranking.scorers.protocols import Scorer
 
 _SPARE = 10  # columns, which speed up the convergence of the last wanted ones
 _RANK = 50
@@ -52,47 +52,47 @@ class SVD(Iterative):
         return self.rank or _RANK
 
     def with_defaults(self, data: Dataset) -> Self:
-        return self.or_else(rank=min(_RANK, max(1, min(data.shape.users, data.shape.items) // 10)))
+        return self.fill_defaults(rank=min(_RANK, max(1, min(data.shape.users, data.shape.items) // 10)))
 
-    def epochs(self, data: Dataset, seed: int, origin: Origin) -> Iterator[Epoch]:
+    def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
         rank, width, residuals = self.width, self.width + _SPARE, Residuals.of(data, self.center)
-        energy = all_sum(
-            each(lambda block: np.square(block.matrix.data, dtype=float).sum(), residuals.ratings)
+        energy = all_reduce(
+            map_blocks(lambda block: np.square(block.matrix.data, dtype=float).sum(), residuals.ratings)
         )
         user_side, item_side = data.sides(residuals.ratings, width)
         users = random_factors(user_side, width, data.shape.spread, seed)
-        leading = origin.users("factors", each(lambda rows: rows[:, :rank], users))
-        users = each(lambda first, rows: np.hstack([first, rows[:, rank:]]), leading, users)
-        items, squares = zeros(item_side, width), all_sum(each(gram, users))
+        leading = origin.users("factors", map_blocks(lambda rows: rows[:, :rank], users))
+        users = map_blocks(lambda first, rows: np.hstack([first, rows[:, rank:]]), leading, users)
+        items, squares = zeros(item_side, width), all_reduce(map_blocks(gram, users))
         del leading
         for _ in range(self.iterations):
             # Each side's Gram matrix travels in the round that uses it, and makes that side orthonormal.
-            items = each(_orthonormal, half_step(item_side, _Product(), items, users), squares)
-            basis = all_sum(each(gram, items))
-            users = each(_orthonormal, half_step(user_side, _Product(), users, items), basis)
-            squares = all_sum(each(gram, users))
-            loss = each(_left_out, squares, energy, rank, data.engine.blocks)
+            items = map_blocks(_orthonormal, half_step(item_side, _Product(), items, users), squares)
+            basis = all_reduce(map_blocks(gram, items))
+            users = map_blocks(_orthonormal, half_step(user_side, _Product(), users, items), basis)
+            squares = all_reduce(map_blocks(gram, users))
+            loss = map_blocks(_left_out, squares, energy, rank, data.engine.blocks)
             yield Epoch(loss, partial(self._parameters, residuals, users, items, basis))
 
     def _parameters(self, residuals: Residuals, *found: Blocked[np.ndarray]) -> Parameters:
         users, items, basis = found
-        values, vectors = _spectrum(each(gram, users).total())
+        values, vectors = _spectrum(map_blocks(gram, users).total())
         leading = vectors[:, : self.width].astype(np.float32)
         learned = Parameters(
-            {"factors": each(np.matmul, users, leading)},
-            {"factors": each(np.matmul, each(_orthonormal, items, basis), leading)},
+            {"factors": map_blocks(np.matmul, users, leading)},
+            {"factors": map_blocks(np.matmul, map_blocks(_orthonormal, items, basis), leading)},
             {"singular_values": np.sqrt(values[: self.width]).tolist()},
         )
         learned = residuals.restored(learned)
         return with_typical(learned) if self.center == "none" else learned
 
-    def fold_in(self, history: Blocked[Block], trained: Trained) -> Learned:
+    def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
         residuals = Residuals.of_new(history, trained, self.center)
         side = Side.of(residuals.ratings, ids_of(trained.items), self.width)
         users = half_step(side, _Product(), zeros(side, self.width), column_of(trained.items, "factors"))
         return {"factors": users} | residuals.removed.users
 
-    def scorer(self, trained: Trained) -> Scorer:
+    def scorer(self, trained: TrainedModel) -> Scorer:
         return typical_scorer(super().scorer(trained), trained)
 
 

@@ -15,19 +15,19 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from spark_rec.dataset.dataset import Dataset
 from spark_rec.engine.blocks import Block
-from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.routing import column_route, fetch
-from spark_rec.kernels.rating_sgd import Rates
+from spark_rec.kernels.sgd.ratings import Rates
 from spark_rec.models.base import Learned
-from spark_rec.models.dataset import Dataset
-from spark_rec.models.factorization.implicit_vectors import Implicit, implicit_sums, saved_vectors
-from spark_rec.models.factorization.least_squares import folded_in
 from spark_rec.models.factorization.penalized import SGD_RATE, Penalized
-from spark_rec.models.factorization.stochastic import Descent, Step, Terms
+from spark_rec.models.factorization.solvers.implicit_vectors import Implicit, implicit_sums, saved_vectors
+from spark_rec.models.factorization.solvers.least_squares import folded_in
+from spark_rec.models.factorization.solvers.stochastic import RatingSGD, RatingStep, Terms
 from spark_rec.models.factorization.units import Units
-from spark_rec.models.trained import Trained
-from spark_rec.models.training import Epoch, Origin
+from spark_rec.models.trained import TrainedModel
+from spark_rec.models.training import Epoch, Initializer
 from spark_rec.ranges import Around
 
 
@@ -43,26 +43,28 @@ class SVDpp(Penalized):
     implicit_shrinkage: Annotated[float, Around(10)] = Field(10.0, ge=0)
     """The penalty on each item's implicit vector."""
 
-    def epochs(self, data: Dataset, seed: int, origin: Origin) -> Iterator[Epoch]:
+    def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
         return self.descend(data, seed, origin, Implicit(self, data, origin))
 
-    def descend(self, data: Dataset, seed: int, origin: Origin, terms: Terms) -> Iterator[Epoch]:
+    def descend(self, data: Dataset, seed: int, origin: Initializer, terms: Terms) -> Iterator[Epoch]:
         rate, units = self.learning_rate, Units(data.shape.mean, data.shape.spread)
-        descent, start = Descent(self.width, self.penalty, units), units.start(origin, self.width, seed)
-        step = Step(Rates(rate, rate, rate, rate))
+        descent, start = RatingSGD(self.width, self.penalty, units), units.start(origin, self.width, seed)
+        step = RatingStep(Rates(rate, rate, rate, rate))
         return descent.epochs(data, units.ratings(data.history), start, step, self.iterations, seed, terms)
 
-    def fold_in(self, history: Blocked[Block], trained: Trained) -> Learned:
+    def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
         return self.anchored(history, trained, self.rated_sums(history, trained))
 
-    def rated_sums(self, history: Blocked[Block], trained: Trained) -> Blocked[np.ndarray]:
-        implicit = each(saved_vectors, "implicit", trained.shape.spread, trained.items)
-        return each(implicit_sums, history, fetch(column_route(history, trained.items), implicit))
+    def rated_sums(self, history: Blocked[Block], trained: TrainedModel) -> Blocked[np.ndarray]:
+        implicit = map_blocks(saved_vectors, "implicit", trained.shape.spread, trained.items)
+        return map_blocks(implicit_sums, history, fetch(column_route(history, trained.items), implicit))
 
-    def anchored(self, history: Blocked[Block], trained: Trained, anchors: Blocked[np.ndarray]) -> Learned:
+    def anchored(
+        self, history: Blocked[Block], trained: TrainedModel, anchors: Blocked[np.ndarray]
+    ) -> Learned:
         """The users' exact optimum, with the penalty on their factors' distance from `anchors`."""
         units = Units(trained.shared["mean"], trained.shape.spread)
-        anchors = each(np.pad, anchors, ((0, 0), (0, 1)))
+        anchors = map_blocks(np.pad, anchors, ((0, 0), (0, 1)))
         return units.columns(
             folded_in(history, trained.items, units, self.width, self.penalty, centers=anchors)
         )

@@ -10,12 +10,12 @@ from functools import partial
 import numpy as np
 
 from spark_rec.engine.blocks import Block
-from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.ids import keys_of
 from spark_rec.engine.tables import Table
 from spark_rec.kernels.hashing import random_rows
 from spark_rec.models.base import Learned, Parameters
-from spark_rec.models.training import Origin
+from spark_rec.models.training import Initializer
 
 Pair = tuple[Blocked[np.ndarray], Blocked[np.ndarray]]
 """The rows of the users and of the items."""
@@ -31,7 +31,7 @@ class Units:
 
     def ratings(self, history: Blocked[Block]) -> Blocked[Block]:
         zero, spread = np.float32(self.zero), np.float32(self.spread)
-        return each(lambda block: block.with_values((block.matrix.data - zero) / spread), history)
+        return map_blocks(lambda block: block.with_values((block.matrix.data - zero) / spread), history)
 
     def rows(self, saved: Table, rank: int | None = None) -> np.ndarray:
         """The training rows of a saved table, with its first `rank` factors."""
@@ -41,16 +41,16 @@ class Units:
     def columns(self, rows: Blocked[np.ndarray]) -> Learned:
         root, spread = np.float32(self.spread**0.5), np.float32(self.spread)
         if not self.biased:
-            return {"factors": each(lambda part: part * root, rows)}
+            return {"factors": map_blocks(lambda part: part * root, rows)}
         return {
-            "factors": each(lambda part: part[:, :-1] * root, rows),
-            "bias": each(lambda part: part[:, -1] * spread, rows),
+            "factors": map_blocks(lambda part: part[:, :-1] * root, rows),
+            "bias": map_blocks(lambda part: part[:, -1] * spread, rows),
         }
 
     def parameters(self, users: Blocked[np.ndarray], items: Blocked[np.ndarray]) -> Parameters:
         return Parameters(self.columns(users), self.columns(items), {"mean": self.zero})
 
-    def start(self, origin: Origin, rank: int, seed: int) -> Pair:
+    def start(self, origin: Initializer, rank: int, seed: int) -> Pair:
         """Short random vectors and no biases, or what an earlier model has."""
 
         def fresh(table: Table, side: int) -> np.ndarray:
@@ -60,6 +60,6 @@ class Units:
 
         saved = partial(self.rows, rank=rank)
         return (
-            origin.users(saved, each(fresh, origin.data.users, 0)),
-            origin.items(saved, each(fresh, origin.data.items, 1)),
+            origin.users(saved, map_blocks(fresh, origin.data.users, 0)),
+            origin.items(saved, map_blocks(fresh, origin.data.items, 1)),
         )

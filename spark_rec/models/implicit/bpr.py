@@ -14,10 +14,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
+from spark_rec.dataset.dataset import Dataset
 from spark_rec.engine.sgd_pass import Visit
-from spark_rec.kernels import samplers
-from spark_rec.kernels.pairwise import BIAS, LIKES
-from spark_rec.models.dataset import Dataset
+from spark_rec.kernels.sgd import samplers
+from spark_rec.kernels.sgd.pairwise import BIAS, LIKES
 from spark_rec.models.implicit.pairwise import Pairwise, evidence
 from spark_rec.ranges import Around, Between
 
@@ -46,7 +46,7 @@ class BPR(Pairwise):
 
     def with_defaults(self, data: Dataset) -> Self:
         likes = evidence(data.shape)
-        return self.or_else(
+        return self.fill_defaults(
             negatives=min(math.ceil(40 / likes), 8),
             learning_rate=min(likes**-0.5, 0.25),
             reg=_REG[self.sampler] * likes**-0.8,

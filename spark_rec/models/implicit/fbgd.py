@@ -18,20 +18,20 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field
 
+from spark_rec.dataset.dataset import Dataset, only_likes
+from spark_rec.dataset.recency import recency
 from spark_rec.engine.blocks import Block
-from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.half_step import Rows, Side, Solved, half_step, measured_half_step
 from spark_rec.engine.tables import Table, column_of, ids_of
-from spark_rec.kernels.conjugate_gradient import solve_rows
-from spark_rec.kernels.normal_equations import gram, row_equations, solve_equations
+from spark_rec.kernels.least_squares.conjugate_gradient import solve_rows
+from spark_rec.kernels.least_squares.normal_equations import gram, row_equations, solve_equations
+from spark_rec.kernels.least_squares.squared_errors import entry_gradients
 from spark_rec.kernels.sparse import Csr
-from spark_rec.kernels.squared_errors import entry_gradients
 from spark_rec.models.base import MAX_RANK, Learned, Parameters
-from spark_rec.models.dataset import Dataset, only_likes
 from spark_rec.models.implicit.ials import IALS
-from spark_rec.models.recency import recency
-from spark_rec.models.trained import Trained
-from spark_rec.models.training import Epoch, Iterative, Origin, random_factors, zeros
+from spark_rec.models.trained import TrainedModel
+from spark_rec.models.training import Epoch, Initializer, Iterative, random_factors, zeros
 from spark_rec.ranges import Around, Between
 
 _FLOOR = 1e-7  # under Adagrad's root, for a row with no gradient
@@ -66,18 +66,22 @@ class FBGD(Iterative):
         ials = IALS(rank=self.rank, alpha=alpha).with_defaults(data)
         assert ials.alpha is not None and ials.reg is not None
         weight = 1 / (1 + ials.alpha)
-        return self.or_else(
+        return self.fill_defaults(
             rank=ials.rank, learning_rate=0.33 / ials.width**0.5, reg=ials.reg * weight, missing_weight=weight
         )
 
-    def epochs(self, data: Dataset, seed: int, origin: Origin) -> Iterator[Epoch]:
+    def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
         assert self.learning_rate and self.missing_weight and self.reg is not None
         rank, scale = self.width, 0.1 / self.width**0.5
-        user_side, item_side = data.sides(each(recency, data.likes()), rank)
-        unit = self.missing_weight * data.shape.items / each(np.sum, self._weights(data.items, 1)).total()
-        users = each(_state, origin.users("factors", random_factors(user_side, rank, scale, seed, 0)), 1)
+        user_side, item_side = data.sides(map_blocks(recency, data.likes()), rank)
+        unit = (
+            self.missing_weight * data.shape.items / map_blocks(np.sum, self._weights(data.items, 1)).total()
+        )
+        users = map_blocks(
+            _state, origin.users("factors", random_factors(user_side, rank, scale, seed, 0)), 1
+        )
         items = origin.items("factors", random_factors(item_side, rank, scale, seed, 1))
-        items = each(_state, items, self._weights(data.items, unit))
+        items = map_blocks(_state, items, self._weights(data.items, unit))
         descent, exact = _Descent(self.learning_rate, self.reg), _Exact(self.reg)
 
         def parameters(users: Blocked[np.ndarray], items: Blocked[np.ndarray], solved: bool) -> Parameters:
@@ -92,25 +96,32 @@ class FBGD(Iterative):
             solver = exact if last else descent
             users, loss = measured_half_step(user_side, solver, users, *_shown(items))
             yield Epoch(
-                each(_loss, loss, items, self.reg, data.shape.likes), partial(parameters, users, items, last)
+                map_blocks(_loss, loss, items, self.reg, data.shape.likes),
+                partial(parameters, users, items, last),
             )
 
-    def fold_in(self, history: Blocked[Block], trained: Trained) -> Learned:
+    def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
         assert self.reg is not None
-        likes = each(recency, each(only_likes, history, trained.feedback))
+        likes = map_blocks(recency, map_blocks(only_likes, history, trained.feedback))
         side = Side.of(likes, ids_of(trained.items), self.width)
         weights = self._weights(trained.items, trained.shared["weight_unit"])
-        items = each(_state, column_of(trained.items, "factors"), weights)
-        users = half_step(side, _Exact(self.reg), each(_state, zeros(side, self.width), 1), *_shown(items))
-        return {"factors": each(_factors, users)}
+        items = map_blocks(_state, column_of(trained.items, "factors"), weights)
+        users = half_step(
+            side, _Exact(self.reg), map_blocks(_state, zeros(side, self.width), 1), *_shown(items)
+        )
+        return {"factors": map_blocks(_factors, users)}
 
     def _weights(self, items: Blocked[Table], unit: float) -> Blocked[np.ndarray]:
-        return each(lambda table: unit * table["likes"].astype(float) ** self.popularity_exponent, items)
+        return map_blocks(
+            lambda table: unit * table["likes"].astype(float) ** self.popularity_exponent, items
+        )
 
 
 def _parameters(users: Blocked[np.ndarray], items: Blocked[np.ndarray], unit: float) -> Parameters:
     return Parameters(
-        {"factors": each(_factors, users)}, {"factors": each(_factors, items)}, {"weight_unit": float(unit)}
+        {"factors": map_blocks(_factors, users)},
+        {"factors": map_blocks(_factors, items)},
+        {"weight_unit": float(unit)},
     )
 
 
@@ -132,8 +143,8 @@ def _factors(state: np.ndarray) -> np.ndarray:
 
 def _shown(state: Blocked[np.ndarray]) -> tuple[Blocked[np.ndarray], Blocked[np.ndarray]]:
     """What the other side needs: the factors with their weights, and their weighted Gram matrix."""
-    rows = each(lambda part: np.ascontiguousarray(part[:, : part.shape[1] // 2 + 1]), state)
-    return rows, each(lambda part: gram(part[:, :-1] * np.sqrt(part[:, -1:])), rows)
+    rows = map_blocks(lambda part: np.ascontiguousarray(part[:, : part.shape[1] // 2 + 1]), state)
+    return rows, map_blocks(lambda part: gram(part[:, :-1] * np.sqrt(part[:, -1:])), rows)
 
 
 @dataclass(frozen=True)

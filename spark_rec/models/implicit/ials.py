@@ -17,17 +17,17 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field
 
+from spark_rec.dataset.dataset import Dataset, only_likes
 from spark_rec.engine.blocks import Block
-from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.half_step import Rows, Side, Solved, half_step, measured_half_step
 from spark_rec.engine.tables import column_of, ids_of
-from spark_rec.kernels.conjugate_gradient import solve_rows
-from spark_rec.kernels.normal_equations import gram, row_equations, solve_equations
+from spark_rec.kernels.least_squares.conjugate_gradient import solve_rows
+from spark_rec.kernels.least_squares.normal_equations import gram, row_equations, solve_equations
 from spark_rec.kernels.sparse import Csr
 from spark_rec.models.base import MAX_RANK, Learned, Parameters
-from spark_rec.models.dataset import Dataset, only_likes
-from spark_rec.models.trained import Trained
-from spark_rec.models.training import Epoch, Iterative, Origin, random_factors, zeros
+from spark_rec.models.trained import TrainedModel
+from spark_rec.models.training import Epoch, Initializer, Iterative, random_factors, zeros
 from spark_rec.ranges import Around, Between
 
 _SMALL_TABLE = 1000  # likes
@@ -68,11 +68,11 @@ class IALS(Iterative):
         noise = (likes / users) ** 0.5 + (likes / items) ** 0.5
         # In a small table the tastes themselves are little above the noise, and must not be shrunk to zero.
         reg = 0.8 * (1 + alpha) ** 0.8 * noise * likes / (likes + _SMALL_TABLE)
-        return self.or_else(rank=min(rank, users, items), alpha=alpha, reg=reg)
+        return self.fill_defaults(rank=min(rank, users, items), alpha=alpha, reg=reg)
 
-    def epochs(self, data: Dataset, seed: int, origin: Origin) -> Iterator[Epoch]:
+    def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
         rank, likes = self.width, data.likes()
-        log_counts = each(_log_count_sum, likes)
+        log_counts = map_blocks(_log_count_sum, likes)
         user_side, item_side = data.sides(likes, rank)
         unit = data.shape.likes / log_counts.total()
         for_users = self._solver(unit, data.shape.users, data.shape.items, data)
@@ -84,27 +84,29 @@ class IALS(Iterative):
 
         def parameters(users: Blocked[np.ndarray], items: Blocked[np.ndarray], solved: bool) -> Parameters:
             if not solved:  # Early stopping can make any epoch the last.
-                users = half_step(user_side, exact, users, items, each(gram, items))
+                users = half_step(user_side, exact, users, items, map_blocks(gram, items))
             return Parameters({"factors": users}, {"factors": items}, {"confidence_unit": float(unit)})
 
         for iteration in range(self.iterations):
             last = iteration + 1 == self.iterations
-            items = half_step(item_side, for_items, items, users, each(gram, users))
+            items = half_step(item_side, for_items, items, users, map_blocks(gram, users))
             solver = exact if last else for_users
-            users, reached = measured_half_step(user_side, solver, users, items, each(gram, items))
+            users, reached = measured_half_step(user_side, solver, users, items, map_blocks(gram, items))
             yield Epoch(
-                each(for_items.loss, item_side.rows, items, reached, data.shape.likes),
+                map_blocks(for_items.loss, item_side.rows, items, reached, data.shape.likes),
                 partial(parameters, users, items, last),
             )
 
-    def fold_in(self, history: Blocked[Block], trained: Trained) -> Learned:
+    def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
         rank, shape, items = self.width, trained.shape, column_of(trained.items, "factors")
-        side = Side.of(each(only_likes, history, trained.feedback), ids_of(trained.items), rank)
+        side = Side.of(map_blocks(only_likes, history, trained.feedback), ids_of(trained.items), rank)
         solver = self._solver(trained.shared["confidence_unit"], shape.users, shape.items, trained)
-        users = half_step(side, replace(solver, steps=2 * rank), zeros(side, rank), items, each(gram, items))
+        users = half_step(
+            side, replace(solver, steps=2 * rank), zeros(side, rank), items, map_blocks(gram, items)
+        )
         return {"factors": users}
 
-    def _solver(self, unit: float, rows: int, columns: int, data: Dataset | Trained) -> "_Solver":
+    def _solver(self, unit: float, rows: int, columns: int, data: Dataset | TrainedModel) -> "_Solver":
         assert self.alpha is not None and self.reg is not None
         penalty = self.reg, self.reg_exponent, columns, data.shape.likes / rows
         return _Solver(self.alpha, unit, *penalty, self.cg_steps, bool(data.feedback.half_life))

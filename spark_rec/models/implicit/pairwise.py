@@ -10,22 +10,22 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from spark_rec.dataset.dataset import Dataset, DatasetStats, only_likes
+from spark_rec.dataset.recency import recency
 from spark_rec.engine.blocks import Block
-from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.ids import keys_of
 from spark_rec.engine.merging import Moved, top_curvature
 from spark_rec.engine.sgd_pass import Strata, Visit, sgd_pass
 from spark_rec.engine.tables import Table, column_of, ids_of
 from spark_rec.kernels.hashing import mix, random_rows
 from spark_rec.kernels.lanes import LANES, padded
-from spark_rec.kernels.pairwise import BEND, BIAS, LIKES, TAIL, train_pairs
-from spark_rec.kernels.samplers import Sampler
+from spark_rec.kernels.sgd.pairwise import BEND, BIAS, LIKES, TAIL, train_pairs
+from spark_rec.kernels.sgd.samplers import Sampler
 from spark_rec.models.base import MAX_RANK, Learned, Parameters
-from spark_rec.models.dataset import Dataset, Shape, only_likes
-from spark_rec.models.recency import recency
 from spark_rec.models.steps import RUNAWAY, brief, decay
-from spark_rec.models.trained import Trained
-from spark_rec.models.training import Epoch, Iterative, Origin
+from spark_rec.models.trained import TrainedModel
+from spark_rec.models.training import Epoch, Initializer, Iterative
 from spark_rec.ranges import Around
 
 _START = 0.04  # the length of a fresh vector: short, so that the strongest tastes grow first
@@ -54,37 +54,41 @@ class Pairwise(Iterative):
         """The hinge's weight by the number of tries, or nothing for the logistic loss."""
         return np.empty(0)
 
-    def epochs(self, data: Dataset, seed: int, origin: Origin) -> Iterator[Epoch]:
+    def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
         assert self.negatives
         strata, keys = self._strata(data.likes(), data.items, data.shape)
-        users = each(padded, origin.users("factors", each(self._fresh, data.users, seed, 0)))
-        factors = origin.items("factors", each(self._fresh, data.items, seed, 1))
-        bias = origin.items("bias", each(lambda table: np.zeros(len(table), np.float32), data.items))
-        items = each(_item_rows, factors, bias, data.items)
+        users = map_blocks(padded, origin.users("factors", map_blocks(self._fresh, data.users, seed, 0)))
+        factors = origin.items("factors", map_blocks(self._fresh, data.items, seed, 1))
+        bias = origin.items("bias", map_blocks(lambda table: np.zeros(len(table), np.float32), data.items))
+        items = map_blocks(_item_rows, factors, bias, data.items)
         del factors, bias
         for epoch in range(self.iterations):
-            step = _Step(self, data.shape, epoch, self.iterations, self.negatives)
+            step = _PairwiseStep(self, data.shape, epoch, self.iterations, self.negatives)
             users, items, loss = sgd_pass(strata, step, users, items, seed, epoch, keys)
             yield Epoch(loss, partial(self._parameters, users, items))
 
-    def fold_in(self, history: Blocked[Block], trained: Trained) -> Learned:
+    def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
         """The same steps from a zero vector, with the items held still, in fewer and longer epochs."""
         assert self.negatives
-        strata, keys = self._strata(each(only_likes, history, trained.feedback), trained.items, trained.shape)
-        users = each(lambda part: padded(np.zeros((len(part), self.rank))), keys)
-        items = each(_item_rows, *(column_of(trained.items, n) for n in ("factors", "bias")), trained.items)
+        strata, keys = self._strata(
+            map_blocks(only_likes, history, trained.feedback), trained.items, trained.shape
+        )
+        users = map_blocks(lambda part: padded(np.zeros((len(part), self.rank))), keys)
+        items = map_blocks(
+            _item_rows, *(column_of(trained.items, n) for n in ("factors", "bias")), trained.items
+        )
         epochs, sweeps = brief(self.iterations, self.negatives)
         for epoch in range(epochs):
-            step = _Step(self, trained.shape, epoch, epochs, sweeps, frozen=True)
+            step = _PairwiseStep(self, trained.shape, epoch, epochs, sweeps, frozen=True)
             users = sgd_pass(strata, step, users, items, trained.seed, epoch, keys)[0]
             history.engine.caught_up()
-        return {"factors": each(self._factors, users)}
+        return {"factors": map_blocks(self._factors, users)}
 
     def _strata(
-        self, likes: Blocked[Block], items: Blocked[Table], shape: Shape
+        self, likes: Blocked[Block], items: Blocked[Table], shape: DatasetStats
     ) -> tuple[Strata, Blocked[np.ndarray]]:
-        keys = each(lambda block: keys_of(block.ids), likes)
-        events = each(recency, likes)
+        keys = map_blocks(lambda block: keys_of(block.ids), likes)
+        events = map_blocks(recency, likes)
         return Strata.pairwise(events, ids_of(items), shape.items, self.rank + LANES + TAIL), keys
 
     def _fresh(self, table: Table, *salts: int) -> np.ndarray:
@@ -94,13 +98,14 @@ class Pairwise(Iterative):
         return np.ascontiguousarray(rows[:, : self.rank])
 
     def _parameters(self, users: Blocked[np.ndarray], items: Blocked[np.ndarray]) -> Parameters:
-        bias = each(lambda rows: rows[:, BIAS].copy(), items)
+        bias = map_blocks(lambda rows: rows[:, BIAS].copy(), items)
         return Parameters(
-            {"factors": each(self._factors, users)}, {"factors": each(self._factors, items), "bias": bias}
+            {"factors": map_blocks(self._factors, users)},
+            {"factors": map_blocks(self._factors, items), "bias": bias},
         )
 
 
-def evidence(shape: Shape) -> float:
+def evidence(shape: DatasetStats) -> float:
     """Likes for each vector. Where there are few, a vector needs a larger penalty and more, larger steps."""
     return max(shape.likes / (shape.users + shape.items), _LEAST_EVIDENCE)
 
@@ -112,9 +117,9 @@ def _item_rows(factors: np.ndarray, bias: np.ndarray, items: Table) -> np.ndarra
 
 
 @dataclass(frozen=True)
-class _Step:
+class _PairwiseStep:
     model: Pairwise
-    shape: Shape
+    shape: DatasetStats
     epoch: int
     epochs: int
     sweeps: int

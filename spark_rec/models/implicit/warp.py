@@ -14,9 +14,9 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field
 
+from spark_rec.dataset.dataset import Dataset
 from spark_rec.engine.sgd_pass import Visit
-from spark_rec.kernels.samplers import Sampler
-from spark_rec.models.dataset import Dataset
+from spark_rec.kernels.sgd.samplers import Sampler
 from spark_rec.models.implicit.pairwise import Pairwise, evidence
 from spark_rec.ranges import Around
 
@@ -35,7 +35,7 @@ class WARP(Pairwise):
 
     def with_defaults(self, data: Dataset) -> Self:
         likes = evidence(data.shape)
-        return self.or_else(
+        return self.fill_defaults(
             candidates=min(2 + data.shape.items // 100, 20),
             negatives=min(math.ceil(22 / likes), 4),
             learning_rate=min(0.9 * likes**-0.5, 0.1),

@@ -16,15 +16,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
 
+from spark_rec.dataset.dataset import Dataset
 from spark_rec.engine.blocks import Block
-from spark_rec.engine.dataflow import Blocked, each, exchange, gather
-from spark_rec.engine.ids import by_home, find
+from spark_rec.engine.dataflow import Blocked, all_gather, exchange, map_blocks
+from spark_rec.engine.ids import by_partition, find
 from spark_rec.engine.join import Tile, block_join
 from spark_rec.engine.tables import Table
 from spark_rec.errors import ConfigError
-from spark_rec.kernels.item_regression import Band, lower_bands, regression_weights
+from spark_rec.kernels.neighbors.item_regression import Band, lower_bands, regression_weights
 from spark_rec.kernels.sparse import Csr, recode
-from spark_rec.models.dataset import Dataset
 from spark_rec.models.neighbors.item_weights import ItemWeights
 from spark_rec.ranges import Around
 
@@ -64,21 +64,28 @@ class EASE(ItemWeights):
             log.warning(
                 "ease uses at most the %d most liked of %d items (model.max_items).", limit, shape.items
             )
-        return self.or_else(max_items=limit, reg=max(100.0, 20 * (shape.likes / shape.items) ** 0.5))
+        return self.fill_defaults(max_items=limit, reg=max(100.0, 20 * (shape.likes / shape.items) ** 0.5))
 
     def weights(
         self, by_user: Blocked[Block], by_item: Blocked[Block]
     ) -> tuple[Blocked[Block], dict[str, Any]]:
-        chosen = each(self._choose, gather(each(self._most_liked, by_item)))
-        own = each(
+        chosen = map_blocks(self._choose, all_gather(map_blocks(self._most_liked, by_item)))
+        own = map_blocks(
             lambda block, ids: block.rows(block.ids.filter(find(block.ids, ids) >= 0)), by_item, chosen
         )
-        bands = block_join(each(lambda block: Table(block.ids), own), [by_user], _gram, add, own, chosen)
-        solved = exchange(
-            each(self._solve, exchange(each(lambda part: {0: part}, bands)), chosen, by_user.engine.blocks)
+        bands = block_join(
+            map_blocks(lambda block: Table(block.ids), own), [by_user], _gram, add, own, chosen
         )
-        weights = each(lambda inbox, block: inbox[0].rows(block.ids), solved, by_item)
-        failed, used, liked = each(_count, weights, own, by_item).total().tolist()
+        solved = exchange(
+            map_blocks(
+                self._solve,
+                exchange(map_blocks(lambda part: {0: part}, bands)),
+                chosen,
+                by_user.engine.blocks,
+            )
+        )
+        weights = map_blocks(lambda inbox, block: inbox[0].rows(block.ids), solved, by_item)
+        failed, used, liked = map_blocks(_count, weights, own, by_item).total().tolist()
         if failed:
             raise ConfigError(f"ease cannot invert its matrix with model.reg={self.reg}. Raise model.reg.")
         return weights, {"items_in_ease": used, "items_over_max_items": liked - used}
@@ -107,7 +114,7 @@ class EASE(ItemWeights):
         weights = regression_weights(bands, len(ids), self.reg, self.neighbors)
         return {
             home: Block(ids.take(rows), ids, weights.take(rows))
-            for home, rows in by_home(ids, blocks).items()
+            for home, rows in by_partition(ids, blocks).items()
         }
 
 

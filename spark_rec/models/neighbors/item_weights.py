@@ -3,17 +3,17 @@
 from abc import abstractmethod
 from typing import Any
 
-from spark_rec.data.feedback import Feedback
+from spark_rec.dataset.dataset import Dataset, only_likes
+from spark_rec.dataset.feedback import Feedback
+from spark_rec.dataset.recency import recency
 from spark_rec.engine.blocks import Block, transpose
-from spark_rec.engine.dataflow import Blocked, each
-from spark_rec.engine.listed import from_columns, to_columns
+from spark_rec.engine.dataflow import Blocked, map_blocks
+from spark_rec.engine.list_columns import from_columns, to_columns
 from spark_rec.engine.tables import ids_of
 from spark_rec.models.base import Learned, Model, Parameters
-from spark_rec.models.dataset import Dataset, only_likes
-from spark_rec.models.recency import recency
-from spark_rec.models.trained import Trained
-from spark_rec.recommend.scorer import Scorer
-from spark_rec.recommend.sparse import Sparse, Term
+from spark_rec.models.trained import TrainedModel
+from spark_rec.ranking.scorers.protocols import Scorer
+from spark_rec.ranking.scorers.sparse import Sparse, Term
 
 
 class ItemWeights(Model):
@@ -26,22 +26,22 @@ class ItemWeights(Model):
         """From the likes, with no values: a row for each item, best first, and notes for the manifest."""
 
     def train(self, data: Dataset, seed: int) -> Parameters:
-        likes = each(_binary, data.history, data.feedback)
+        likes = map_blocks(_binary, data.history, data.feedback)
         weights, notes = self.weights(likes, transpose(likes))
         users, items = _user_columns(likes, data.feedback), to_columns(weights, "neighbors", "weights")
         return Parameters(users, items, {"notes": notes})
 
-    def fold_in(self, history: Blocked[Block], trained: Trained) -> Learned:
-        return _user_columns(each(_binary, history, trained.feedback), trained.feedback)
+    def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
+        return _user_columns(map_blocks(_binary, history, trained.feedback), trained.feedback)
 
-    def scorer(self, trained: Trained) -> Scorer:
+    def scorer(self, trained: TrainedModel) -> Scorer:
         likes = from_columns(trained.users, "items", "values")
         term = Term("item", likes, from_columns(trained.items, "neighbors", "weights"))
         return Sparse((term,), ids_of(trained.items))
 
 
 def _user_columns(likes: Blocked[Block], feedback: Feedback) -> Learned:
-    return to_columns(each(recency, likes), "items", "values" if feedback.half_life else None)
+    return to_columns(map_blocks(recency, likes), "items", "values" if feedback.half_life else None)
 
 
 def _binary(block: Block, feedback: Feedback) -> Block:

@@ -17,29 +17,29 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from spark_rec.data.feedback import Feedback
-from spark_rec.engine.asking import asked_at_home
+from spark_rec.dataset.dataset import Dataset, DatasetStats
+from spark_rec.dataset.feedback import Feedback
+from spark_rec.dataset.recency import ageless, faded
 from spark_rec.engine.blocks import Block, transpose
-from spark_rec.engine.dataflow import Blocked, each
-from spark_rec.engine.listed import as_lists, from_columns, to_columns
+from spark_rec.engine.dataflow import Blocked, map_blocks
+from spark_rec.engine.list_columns import as_lists, from_columns, to_columns
+from spark_rec.engine.owner_queries import score_on_owner
 from spark_rec.engine.tables import Table, column_of, ids_of
 from spark_rec.models.base import Learned, Parameters
 from spark_rec.models.baselines.baseline import Baseline
-from spark_rec.models.dataset import Dataset, Shape
 from spark_rec.models.neighbors.limits import check_work, long_row_notes, neighbors_of, without_long_rows
-from spark_rec.models.neighbors.measures import Axis, Measure
+from spark_rec.models.neighbors.measures import Measure, RatingAxis
 from spark_rec.models.neighbors.settings import KnnSettings
 from spark_rec.models.neighbors.voting import Verdicts, Voting
-from spark_rec.models.recency import ageless, faded
-from spark_rec.models.trained import Trained, train
+from spark_rec.models.trained import TrainedModel, train
 from spark_rec.ranges import Between
-from spark_rec.recommend.dense import popularity
-from spark_rec.recommend.nearness import Comparison
-from spark_rec.recommend.ranked import Ranked
-from spark_rec.recommend.rated import Rated
-from spark_rec.recommend.scorer import Role, Scorer, Scores
-from spark_rec.recommend.sparse import Sparse, Term
-from spark_rec.recommend.support import supported
+from spark_rec.ranking.ranked import Ranked
+from spark_rec.ranking.scorers.dense import popularity
+from spark_rec.ranking.scorers.protocols import Role, Scorer, Scores
+from spark_rec.ranking.scorers.reranking import Rated
+from spark_rec.ranking.scorers.similarity_join import RowComparison
+from spark_rec.ranking.scorers.sparse import Sparse, Term
+from spark_rec.ranking.scorers.support import supported
 
 
 class _Knn(KnnSettings):
@@ -49,7 +49,7 @@ class _Knn(KnnSettings):
     roles: ClassVar[tuple[Role, ...]]
 
     def train(self, data: Dataset, seed: int) -> Parameters:
-        users, items = Axis(data.history), Axis(transpose(data.history))
+        users, items = RatingAxis(data.history), RatingAxis(transpose(data.history))
         if self._has_baseline:
             baseline = train(Baseline(reg=self.reg), ageless(data), seed)
             users = replace(users, bias=column_of(baseline.users, "bias"))
@@ -72,7 +72,7 @@ class _Knn(KnnSettings):
             learned[role] |= _neighbor_columns(comparison, measure)
         return Parameters(learned["user"], learned["item"], {"mean": data.shape.mean, "notes": notes})
 
-    def fold_in(self, history: Blocked[Block], trained: Trained) -> Learned:
+    def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
         users = self._with_bias(history, trained)
         learned = self._kept("user", users, trained.feedback)
         if "user" in self.roles:
@@ -85,7 +85,7 @@ class _Knn(KnnSettings):
             learned |= _neighbor_columns(comparison, measure)
         return learned
 
-    def scorer(self, trained: Trained) -> Scorer:
+    def scorer(self, trained: TrainedModel) -> Scorer:
         if self.target != "ratings":
             return self._affinity(trained)
         popular = popularity(trained.items, trained.shape.items)
@@ -100,48 +100,56 @@ class _Knn(KnnSettings):
             self.center == "baseline" or self.similarity in (None, "pearson-baseline")
         )
 
-    def _kept(self, role: Role, axis: Axis, feedback: Feedback) -> Learned:
+    def _kept(self, role: Role, axis: RatingAxis, feedback: Feedback) -> Learned:
         other: Role = "item" if role == "user" else "user"
         if self.target != "ratings" and other not in self.roles:
             return {}
         columns = to_columns(axis.blocks, f"{other}s", None if feedback.kind == "events" else "values")
         if role == "user" and feedback.half_life:
-            columns["recency"] = each(lambda block: as_lists(block.matrix.indptr, block.weights), axis.blocks)
+            columns["recency"] = map_blocks(
+                lambda block: as_lists(block.matrix.indptr, block.weights), axis.blocks
+            )
         return columns | ({"bias": axis.bias} if axis.bias else {})
 
-    def _with_bias(self, by_user: Blocked[Block], trained: Trained) -> Axis:
+    def _with_bias(self, by_user: Blocked[Block], trained: TrainedModel) -> RatingAxis:
         if not self._has_baseline:
-            return Axis(by_user)
-        return Axis(by_user, Baseline(reg=self.reg).fold_in(by_user, trained)["bias"])
+            return RatingAxis(by_user)
+        return RatingAxis(by_user, Baseline(reg=self.reg).fold_in(by_user, trained)["bias"])
 
-    def _saved(self, tables: Blocked[Table], entries: str) -> Axis:
+    def _saved(self, tables: Blocked[Table], entries: str) -> RatingAxis:
         bias = column_of(tables, "bias") if self._has_baseline else None
-        return Axis(from_columns(tables, entries, "values"), bias)
+        return RatingAxis(from_columns(tables, entries, "values"), bias)
 
-    def _training_rows(self, trained: Trained) -> tuple[Axis, Axis]:
+    def _training_rows(self, trained: TrainedModel) -> tuple[RatingAxis, RatingAxis]:
         items = self._saved(trained.items, "users")
         return self._with_bias(transpose(items.blocks), trained), items
 
     def _compare(
-        self, role: Role, measure: Measure, axes: tuple[Axis, Axis, Axis], shape: Shape
-    ) -> Comparison:
+        self,
+        role: Role,
+        measure: Measure,
+        axes: tuple[RatingAxis, RatingAxis, RatingAxis],
+        shape: DatasetStats,
+    ) -> RowComparison:
         comparison = measure.compare(*axes, getattr(shape, f"{role}s"))
         return without_long_rows(comparison, self.max_history) if role == "item" else comparison
 
-    def _affinity(self, trained: Trained) -> Sparse:
+    def _affinity(self, trained: TrainedModel) -> Sparse:
         return Sparse(tuple(self._term(role, trained) for role in self.roles), ids_of(trained.items))
 
-    def _term(self, role: Role, trained: Trained) -> Term:
+    def _term(self, role: Role, trained: TrainedModel) -> Term:
         if role == "item":
-            likes = each(
+            likes = map_blocks(
                 _own_likes, from_columns(trained.users, "items", "values"), trained.users, trained.feedback
             )
             return Term(role, likes, from_columns(trained.items, "neighbors", "weights"))
-        likes = transpose(each(_strengths, from_columns(trained.items, "users", "values"), trained.feedback))
+        likes = transpose(
+            map_blocks(_strengths, from_columns(trained.items, "users", "values"), trained.feedback)
+        )
         return Term(role, from_columns(trained.users, "neighbors", "weights"), likes)
 
     def _predict(
-        self, trained: Trained, users: Blocked[pa.Array], items: Blocked[pa.Array]
+        self, trained: TrainedModel, users: Blocked[pa.Array], items: Blocked[pa.Array]
     ) -> Blocked[Scores]:
         assert self.center is not None and self.damping is not None
         served, (by_user, by_item) = self._saved(trained.users, "items"), self._training_rows(trained)
@@ -157,8 +165,8 @@ class _Knn(KnnSettings):
             else:
                 comparison = self._compare(role, measure, (by_item, by_item, by_user), trained.shape)
                 answer = partial(voting.predict, comparison, (by_item, by_item, served))
-                verdicts.append(asked_at_home(answer, items, users))
-        return each(self._combine, *verdicts)
+                verdicts.append(score_on_owner(answer, items, users))
+        return map_blocks(self._combine, *verdicts)
 
     def _combine(self, *verdicts: Verdicts) -> Scores:
         return verdicts[0][:2]
@@ -178,18 +186,22 @@ def _own_likes(block: Block, users: Table, feedback: Feedback) -> Block:
     return faded(_strengths(block, feedback))
 
 
-def _recent(users: Axis, measure: Measure, feedback: Feedback) -> Axis:
+def _recent(users: RatingAxis, measure: Measure, feedback: Feedback) -> RatingAxis:
     """A user looks for neighbors by what they have liked lately."""
-    return Axis(each(faded, users.blocks)) if feedback.half_life and measure.values != "ratings" else users
+    return (
+        RatingAxis(map_blocks(faded, users.blocks))
+        if feedback.half_life and measure.values != "ratings"
+        else users
+    )
 
 
-def _compared(axis: Axis, measure: Measure, feedback: Feedback) -> Axis:
-    return axis if measure.values == "ratings" else Axis(each(_strengths, axis.blocks, feedback))
+def _compared(axis: RatingAxis, measure: Measure, feedback: Feedback) -> RatingAxis:
+    return axis if measure.values == "ratings" else RatingAxis(map_blocks(_strengths, axis.blocks, feedback))
 
 
-def _neighbor_columns(comparison: Comparison, measure: Measure) -> Learned:
-    blocks = each(Ranked.as_block, neighbors_of(comparison, measure.neighbors))
-    amplified = each(lambda block: block.with_values(measure.amplified(block.matrix.data)), blocks)
+def _neighbor_columns(comparison: RowComparison, measure: Measure) -> Learned:
+    blocks = map_blocks(Ranked.as_block, neighbors_of(comparison, measure.neighbors))
+    amplified = map_blocks(lambda block: block.with_values(measure.amplified(block.matrix.data)), blocks)
     return to_columns(amplified, "neighbors", "weights")
 
 
@@ -216,7 +228,7 @@ class HybridKNN(_Knn):
     user_weight: Annotated[float, Between(0, 1)] = Field(0.5, ge=0, le=1)
     """The share of the user-based half."""
 
-    def _term(self, role: Role, trained: Trained) -> Term:
+    def _term(self, role: Role, trained: TrainedModel) -> Term:
         """Each half is a weighted mean over its row, so that neither wins by its scale."""
         term, share = (
             super()._term(role, trained),
@@ -228,7 +240,7 @@ class HybridKNN(_Knn):
             sums = np.repeat(matrix.row_sums(np.abs(matrix.data)), matrix.sizes)
             return block.with_values(share * matrix.data / np.where(sums > 0, sums, 1))
 
-        return replace(term, left=each(scale, term.left), unscaled=term.neighbors)
+        return replace(term, left=map_blocks(scale, term.left), unscaled=term.neighbors)
 
     def _combine(self, *verdicts: Verdicts) -> Scores:
         """A half that alone has neighbors decides alone."""

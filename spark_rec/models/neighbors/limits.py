@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from spark_rec.engine.blocks import Block
-from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.errors import ConfigError
-from spark_rec.kernels.similarity import EUCLIDEAN, SPEARMAN
-from spark_rec.recommend.nearness import Comparison
-from spark_rec.recommend.ranked import Ranked
+from spark_rec.kernels.neighbors.similarity import EUCLIDEAN, SPEARMAN
+from spark_rec.ranking.ranked import Ranked
+from spark_rec.ranking.scorers.similarity_join import RowComparison
 
 log = logging.getLogger(__name__)
 
@@ -19,27 +19,27 @@ _BYTES_PER_NEIGHBOR = 64  # while two tiles' lists merge
 _RANKING_COST = 50  # of Spearman's sorts, in terms of the other measures
 
 
-def without_long_rows(comparison: Comparison, longest: int) -> Comparison:
+def without_long_rows(comparison: RowComparison, longest: int) -> RowComparison:
     """A user with n items makes n^2 pairs of items, and says almost nothing about any of them."""
 
     def shorten(block: Block) -> Block:
         long = block.matrix.sizes > longest
         return block.where(np.repeat(~long, block.matrix.sizes)) if long.any() else block
 
-    return replace(comparison, index=each(shorten, comparison.index))
+    return replace(comparison, index=map_blocks(shorten, comparison.index))
 
 
 def long_row_notes(by_user: Blocked[Block], longest: int) -> dict[str, Any]:
     """For the manifest."""
-    count = int(each(lambda block: (block.matrix.sizes > longest).sum(), by_user).total())
+    count = int(map_blocks(lambda block: (block.matrix.sizes > longest).sum(), by_user).total())
     if count:
         log.warning("Users with more items than model.max_history, who link no pair of items: %d.", count)
     return {"users_over_max_history": count}
 
 
-def check_work(comparison: Comparison, role: str, limit: float) -> None:
+def check_work(comparison: RowComparison, role: str, limit: float) -> None:
     """Refuse a join of more than `limit` terms before it starts."""
-    terms, rows = each(
+    terms, rows = map_blocks(
         lambda index, own: np.array([np.square(index.matrix.sizes, dtype=float).sum(), len(own.rows)]),
         comparison.index,
         comparison.asking,
@@ -54,14 +54,14 @@ def check_work(comparison: Comparison, role: str, limit: float) -> None:
         )
 
 
-def neighbors_of(comparison: Comparison, size: int) -> Blocked[Ranked]:
+def neighbors_of(comparison: RowComparison, size: int) -> Blocked[Ranked]:
     """The best `size` of each row. For size 0, all that pass the threshold, if the tasks have room."""
     if size:
         return comparison.nearest(size)
-    rows = max(each(lambda own: len(own.rows), comparison.asking).collect())
+    rows = max(map_blocks(lambda own: len(own.rows), comparison.asking).collect())
     room = max(1, comparison.asking.engine.task_memory // _BYTES_PER_NEIGHBOR // max(rows, 1))
     ranked = comparison.nearest(room + 1)
-    if max(each(lambda part: part.lengths.max(initial=0), ranked).collect()) > room:
+    if max(map_blocks(lambda part: part.lengths.max(initial=0), ranked).collect()) > room:
         raise ConfigError(
             f"With model.neighbors=0, some rows have more than the {room:,} neighbors that fit in a task. "
             "Raise model.threshold or engine.blocks, or set model.neighbors."

@@ -6,11 +6,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from spark_rec.engine.blocks import Block
-from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.routing import lookup
 from spark_rec.engine.tables import Table
-from spark_rec.kernels import similarity as formulas
-from spark_rec.recommend.nearness import Comparison, Profiles
+from spark_rec.kernels.neighbors import similarity as formulas
+from spark_rec.ranking.scorers.similarity_join import Profiles, RowComparison
 
 Similarity = Literal[
     "pearson",
@@ -64,14 +64,14 @@ def needs_ratings(similarity: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Axis:
+class RatingAxis:
     """The users or the items, each with its entries, and with its baseline bias if the model has any."""
 
     blocks: Blocked[Block]
     bias: Blocked[np.ndarray] | None = None
 
     def moments(self) -> Blocked[Table]:
-        return each(_moments, self.blocks, self.bias)
+        return map_blocks(_moments, self.blocks, self.bias)
 
 
 def _moments(block: Block, bias: np.ndarray | None) -> Table:
@@ -101,13 +101,13 @@ class Measure:
     mean: float
     middle: float
 
-    def compare(self, asking: Axis, among: Axis, across: Axis, count: int) -> Comparison:
+    def compare(self, asking: RatingAxis, among: RatingAxis, across: RatingAxis, count: int) -> RowComparison:
         """Compare rows with the `count` rows of `among`, whose transpose is `across`."""
         columns = self._columns(across, count)
         profiles = self._profiles(asking, columns)
         candidates = profiles if among is asking else self._profiles(among, columns)
-        index = each(self._compared, across.blocks)
-        return Comparison(profiles, each(lambda each: each.rows, candidates), index, self._formula())
+        index = map_blocks(self._compared, across.blocks)
+        return RowComparison(profiles, map_blocks(lambda each: each.rows, candidates), index, self._formula())
 
     def amplified(self, similarities: np.ndarray) -> np.ndarray:
         """Amplification keeps the order, so it can wait until the neighbors are chosen."""
@@ -133,7 +133,7 @@ class Measure:
     def _compared(self, block: Block) -> Block:
         return block.with_values(None) if self.similarity == "jaccard" else block
 
-    def _columns(self, across: Axis, count: int) -> Blocked[Table] | None:
+    def _columns(self, across: RatingAxis, count: int) -> Blocked[Table] | None:
         center = {"baseline": "bias", "column mean": "mean"}.get(DEFINITIONS[self.similarity].center)
         if center is None and self.weighting == "none":
             return None
@@ -148,11 +148,11 @@ class Measure:
                 columns["weight"] = (table["variance"] - low) / (high or 1)
             return Table(table.ids, columns)
 
-        return each(describe, moments)
+        return map_blocks(describe, moments)
 
-    def _profiles(self, axis: Axis, columns: Blocked[Table] | None) -> Blocked[Profiles]:
-        used = columns and lookup(each(lambda block: block.column_ids, axis.blocks), columns)
-        return each(self._describe, axis.blocks, axis.bias, used)
+    def _profiles(self, axis: RatingAxis, columns: Blocked[Table] | None) -> Blocked[Profiles]:
+        used = columns and lookup(map_blocks(lambda block: block.column_ids, axis.blocks), columns)
+        return map_blocks(self._describe, axis.blocks, axis.bias, used)
 
     def _describe(self, block: Block, bias: np.ndarray | None, columns: Table | None) -> Profiles:
         formula, center, _ = DEFINITIONS[self.similarity]
@@ -175,5 +175,5 @@ def _variance_range(moments: Blocked[Table]) -> tuple[float, float]:
     def extremes(table: Table) -> tuple[float, float]:
         return table["variance"].min(initial=np.inf), table["variance"].max(initial=0)
 
-    lows, highs = zip(*each(extremes, moments).collect(), strict=True)
+    lows, highs = zip(*map_blocks(extremes, moments).collect(), strict=True)
     return min(lows), max(highs)

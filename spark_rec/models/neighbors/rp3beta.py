@@ -11,17 +11,17 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field
 
+from spark_rec.dataset.dataset import Dataset
 from spark_rec.engine.blocks import Block
-from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.routing import lookup
 from spark_rec.engine.tables import Table
-from spark_rec.models.dataset import Dataset
 from spark_rec.models.neighbors.item_weights import ItemWeights
 from spark_rec.models.neighbors.limits import check_work, long_row_notes, without_long_rows
 from spark_rec.models.neighbors.settings import JoinSettings, item_neighbors
 from spark_rec.ranges import Around, Between
-from spark_rec.recommend.nearness import PLAIN_PRODUCT, Comparison, Profiles
-from spark_rec.recommend.ranked import Ranked
+from spark_rec.ranking.ranked import Ranked
+from spark_rec.ranking.scorers.similarity_join import PLAIN_PRODUCT, Profiles, RowComparison
 
 
 class RP3beta(ItemWeights, JoinSettings):
@@ -40,20 +40,23 @@ class RP3beta(ItemWeights, JoinSettings):
         """Short histories say little about a taste, so popularity must be left more of its weight."""
         likes = data.shape.likes / data.shape.users
         alpha, beta = np.clip(0.2 * np.log(likes), 0.3, 0.7), np.clip(0.05 * likes**0.5, 0.1, 0.45)
-        return self.or_else(alpha=float(alpha), beta=float(beta), neighbors=item_neighbors(data.shape))
+        return self.fill_defaults(alpha=float(alpha), beta=float(beta), neighbors=item_neighbors(data.shape))
 
     def weights(
         self, by_user: Blocked[Block], by_item: Blocked[Block]
     ) -> tuple[Blocked[Block], dict[str, Any]]:
         assert self.neighbors is not None
         users = lookup(
-            each(lambda block: block.column_ids, by_item), each(_power, by_user, "weight", self.alpha)
+            map_blocks(lambda block: block.column_ids, by_item),
+            map_blocks(_power, by_user, "weight", self.alpha),
         )
-        asking = each(Profiles, by_item, each(_power, by_item, "size", self.alpha), users)
-        walks = Comparison(asking, each(_power, by_item, "size", self.beta), by_user, PLAIN_PRODUCT)
+        asking = map_blocks(Profiles, by_item, map_blocks(_power, by_item, "size", self.alpha), users)
+        walks = RowComparison(asking, map_blocks(_power, by_item, "size", self.beta), by_user, PLAIN_PRODUCT)
         walks = without_long_rows(walks, self.max_history)
         check_work(walks, "item", self.max_pairs)
-        return each(Ranked.as_block, walks.nearest(self.neighbors)), long_row_notes(by_user, self.max_history)
+        return map_blocks(Ranked.as_block, walks.nearest(self.neighbors)), long_row_notes(
+            by_user, self.max_history
+        )
 
 
 def _power(likes: Block, name: str, exponent: float) -> Table:

@@ -4,19 +4,19 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
-from spark_rec.data.feedback import Feedback
+from spark_rec.dataset.dataset import Dataset, DatasetStats
+from spark_rec.dataset.feedback import Feedback
 from spark_rec.errors import ConfigError
 from spark_rec.models.base import Model
-from spark_rec.models.dataset import Dataset, Shape
 from spark_rec.models.neighbors.measures import DEFINITIONS, Measure, Similarity, Weighting, needs_ratings
 from spark_rec.models.target import Targeted
 from spark_rec.ranges import Around, Between
-from spark_rec.recommend.scorer import Role
+from spark_rec.ranking.scorers.protocols import Role
 
 _LARGE = 2_000_000  # interactions
 
 
-def item_neighbors(shape: Shape) -> int:
+def item_neighbors(shape: DatasetStats) -> int:
     """More neighbors give slightly better lists, at a cost in time and size that only small data hides."""
     return 100 if shape.interactions > _LARGE else 300
 
@@ -73,13 +73,13 @@ class KnnSettings(JoinSettings, Targeted):
 
     def with_defaults(self, data: Dataset) -> Self:
         ratings = data.feedback.kind == "ratings"
-        model = self.or_else(target="ratings" if ratings else "likes")
+        model = self.fill_defaults(target="ratings" if ratings else "likes")
         if model.target == "ratings":
             named = self.similarity not in (None, "pearson-baseline")
-            model = model.or_else(center="mean" if named else "baseline")
+            model = model.fill_defaults(center="mean" if named else "baseline")
             if model.center == "none" and self.damping:
                 raise ConfigError("model.damping pulls toward a center. Set model.center, or remove it.")
-            return model.or_else(damping=0.0 if self.similarity or model.center == "none" else 0.2)
+            return model.fill_defaults(damping=0.0 if self.similarity or model.center == "none" else 0.2)
         wanting = {
             f"model.similarity={self.similarity}": self.similarity and needs_ratings(self.similarity),
             "model.weighting=variance": self.weighting == "variance",
@@ -93,7 +93,7 @@ class KnnSettings(JoinSettings, Targeted):
             )
         return model
 
-    def for_lists(self, role: Role, feedback: Feedback, shape: Shape) -> Measure:
+    def for_lists(self, role: Role, feedback: Feedback, shape: DatasetStats) -> Measure:
         """Likes find better lists than ratings do, so ratings are compared only where a setting asks."""
         if self.target == "ratings" and (self.similarity or self.weighting == "variance"):
             return self.for_predictions(role, feedback, shape)
@@ -104,13 +104,13 @@ class KnnSettings(JoinSettings, Targeted):
         cosine = {"similarity": "cosine", "weighting": "inverse-frequency"}
         return self._measure(values, feedback, shape, **cosine, neighbors=neighbors, shrinkage=shrinkage)
 
-    def for_predictions(self, role: Role, feedback: Feedback, shape: Shape) -> Measure:
+    def for_predictions(self, role: Role, feedback: Feedback, shape: DatasetStats) -> Measure:
         return self._measure("ratings", feedback, shape, similarity="pearson-baseline")
 
-    def _measure(self, values: Any, feedback: Feedback, shape: Shape, **defaults: Any) -> Measure:
-        own = self.or_else(**defaults)
+    def _measure(self, values: Any, feedback: Feedback, shape: DatasetStats, **defaults: Any) -> Measure:
+        own = self.fill_defaults(**defaults)
         assert own.similarity is not None
-        own = own.or_else(
+        own = own.fill_defaults(
             neighbors=40,
             weighting="none",
             min_overlap=DEFINITIONS[own.similarity].min_overlap,

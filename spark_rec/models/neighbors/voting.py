@@ -11,16 +11,16 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.ids import find
 from spark_rec.engine.join import Tile, block_join
 from spark_rec.engine.routing import lookup
 from spark_rec.engine.tables import Table
-from spark_rec.kernels.neighbors import nearest_voters, voters_among
-from spark_rec.kernels.similarity import Formula
-from spark_rec.models.neighbors.measures import Axis, Measure
-from spark_rec.recommend.nearness import Comparison, Profiles
-from spark_rec.recommend.ranked import Ranked
+from spark_rec.kernels.neighbors.reducers import nearest_voters, voters_among
+from spark_rec.kernels.neighbors.similarity import Formula
+from spark_rec.models.neighbors.measures import Measure, RatingAxis
+from spark_rec.ranking.ranked import Ranked
+from spark_rec.ranking.scorers.similarity_join import Profiles, RowComparison
 
 _BYTES_PER_VOTE = 128  # while two tiles' votes merge
 
@@ -37,8 +37,8 @@ class Voting:
 
     def predict(
         self,
-        comparison: Comparison,
-        axes: tuple[Axis, Axis, Axis],
+        comparison: RowComparison,
+        axes: tuple[RatingAxis, RatingAxis, RatingAxis],
         rows: Blocked[pa.Array],
         targets: Blocked[pa.Array],
     ) -> Blocked[Verdicts]:
@@ -46,8 +46,10 @@ class Voting:
         asking, among, voters = axes
         engine, size = rows.engine, self.measure.neighbors
         own, others = asking.moments(), lookup(targets, voters.moments())
-        candidates = each(self._with_centers, comparison.candidates, among.moments())
-        sizes = each(lambda ids, block: (len(ids), block.matrix.sizes.max(initial=1)), rows, voters.blocks)
+        candidates = map_blocks(self._with_centers, comparison.candidates, among.moments())
+        sizes = map_blocks(
+            lambda ids, block: (len(ids), block.matrix.sizes.max(initial=1)), rows, voters.blocks
+        )
         pairs, most = np.max(sizes.collect(), axis=0).tolist()
         fixed, size = self.selection == "fixed" and size > 0, size or most
         passes = max(1, min(math.ceil(pairs * size * _BYTES_PER_VOTE / engine.task_memory), pairs))
@@ -55,17 +57,19 @@ class Voting:
         shared = self.measure.similarity != "jaccard" and asking is not among
         matrices = [voters.blocks] if shared or fixed else [comparison.index, voters.blocks]
 
-        sums = each(lambda ids: np.zeros((2, len(ids))), rows)
+        sums = map_blocks(lambda ids: np.zeros((2, len(ids))), rows)
         for number in range(passes):
-            batch = each(self._batch, comparison.asking, rows, targets, others, number, passes)
+            batch = map_blocks(self._batch, comparison.asking, rows, targets, others, number, passes)
             given = (
-                replace(comparison, asking=each(lambda b: b.asking, batch)).nearest(size) if fixed else None
+                replace(comparison, asking=map_blocks(lambda b: b.asking, batch)).nearest(size)
+                if fixed
+                else None
             )
             merge = partial(_Votes.merge, size=size)
             votes = block_join(candidates, matrices, _vote, merge, batch, comparison.formula, given, size)
-            sums = each(self._add, sums, batch, votes)
+            sums = map_blocks(self._add, sums, batch, votes)
             del batch, given, votes
-        return each(self._finish, sums, own, others, rows, targets)
+        return map_blocks(self._finish, sums, own, others, rows, targets)
 
     def _centers(self, moments: Table) -> np.ndarray:
         if self.center == "baseline":

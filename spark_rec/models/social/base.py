@@ -16,15 +16,15 @@ from typing import Any
 
 import numpy as np
 
+from spark_rec.dataset.dataset import Dataset, count_by_user
 from spark_rec.engine.blocks import Block
-from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.tables import Table, attach
 from spark_rec.models.base import Learned, Parameters
-from spark_rec.models.dataset import Dataset, count_by_user
 from spark_rec.models.social.links import friend_means, of_raters, raters, to_known
-from spark_rec.models.trained import Trained
-from spark_rec.models.training import Epoch, Iterative, Origin
-from spark_rec.recommend.scorer import Scorer
+from spark_rec.models.trained import TrainedModel
+from spark_rec.models.training import Epoch, Initializer, Iterative
+from spark_rec.ranking.scorers.protocols import Scorer
 
 _PRIOR_RESEMBLANCE, _PRIOR_USERS = 0.5, 5  # what stands where few users have both ratings and links
 _LEAST_RESEMBLANCE = 0.1  # keeps a list personal
@@ -36,32 +36,34 @@ class Social(Iterative):
 
     @abstractmethod
     def linked_epochs(
-        self, data: Dataset, links: Blocked[Block], seed: int, origin: Origin
+        self, data: Dataset, links: Blocked[Block], seed: int, origin: Initializer
     ) -> Iterator[Epoch]:
         """The training program. `links` holds only those of the users who have ratings."""
 
     @abstractmethod
-    def linked_fold_in(self, history: Blocked[Block], links: Blocked[Block], trained: Trained) -> Learned:
+    def linked_fold_in(
+        self, history: Blocked[Block], links: Blocked[Block], trained: TrainedModel
+    ) -> Learned:
         """The same for new histories. Their friends may be unknown to the model."""
 
-    def epochs(self, data: Dataset, seed: int, origin: Origin) -> Iterator[Epoch]:
+    def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
         links = _or_none(data.extras.links, data.history)
-        for epoch in self.linked_epochs(data, each(of_raters, links, data.history), seed, origin):
+        for epoch in self.linked_epochs(data, map_blocks(of_raters, links, data.history), seed, origin):
             yield Epoch(epoch.loss, partial(_with_unrated, epoch, links, data.users))
 
-    def fold_in(self, history: Blocked[Block], trained: Trained) -> Learned:
+    def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
         links = _or_none(trained.extras.links, history)
-        learned = self.linked_fold_in(history, each(of_raters, links, history), trained)
-        users = attach(each(count_by_user, history, trained.feedback), learned)
+        learned = self.linked_fold_in(history, map_blocks(of_raters, links, history), trained)
+        users = attach(map_blocks(count_by_user, history, trained.feedback), learned)
         return learned | _followed(users, _circles(links, trained.users), trained.shared["unrated"])
 
-    def scorer(self, trained: Trained) -> Scorer:
-        return super().scorer(replace(trained, users=each(_counting_friends, trained.users)))
+    def scorer(self, trained: TrainedModel) -> Scorer:
+        return super().scorer(replace(trained, users=map_blocks(_counting_friends, trained.users)))
 
 
 def _or_none(links: Blocked[Block] | None, history: Blocked[Block]) -> Blocked[Block]:
-    return links or each(
-        lambda block: Block(block.ids, block.ids[:0], block.against(block.column_ids[:0])), history
+    return links or map_blocks(
+        lambda block: Block(block.ids, block.ids[:0], block.reindex_columns(block.column_ids[:0])), history
     )
 
 
@@ -82,14 +84,16 @@ def _circles(links: Blocked[Block], users: Blocked[Table]) -> Blocked[Table]:
             block.ids, {"linked": block.matrix.sizes > 0, "mean": friend_means(block, _rows(friends))}
         )
 
-    return each(circles, *to_known(links, each(lambda table: raters(table).select("factors", "bias"), users)))
+    return map_blocks(
+        circles, *to_known(links, map_blocks(lambda table: raters(table).select("factors", "bias"), users))
+    )
 
 
 def _with_unrated(epoch: Epoch, links: Blocked[Block], counts: Blocked[Table]) -> Parameters:
     learned = epoch.learned()
     users = attach(counts, learned.users)
     circles = _circles(links, users)
-    line = _line(each(_sums, users, circles).total())
+    line = _line(map_blocks(_sums, users, circles).total())
     followed = learned.users | _followed(users, circles, line)
     return replace(learned, users=followed, shared=learned.shared | {"unrated": line})
 
@@ -123,8 +127,8 @@ def _followed(users: Blocked[Table], circles: Blocked[Table], line: dict[str, An
         rows[unrated] = (mean + slopes * (circle["mean"][unrated] - mean)) * circle["linked"][unrated, None]
         return rows
 
-    rows = each(follow, users, circles)
+    rows = map_blocks(follow, users, circles)
     return {
-        "factors": each(lambda part: part[:, :-1].copy(), rows),
-        "bias": each(lambda part: part[:, -1].copy(), rows),
+        "factors": map_blocks(lambda part: part[:, :-1].copy(), rows),
+        "bias": map_blocks(lambda part: part[:, -1].copy(), rows),
     }

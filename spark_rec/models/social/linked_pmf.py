@@ -7,17 +7,17 @@ from functools import partial
 
 from pydantic import Field
 
+from spark_rec.dataset.dataset import Dataset
 from spark_rec.engine.blocks import Block
-from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.tables import Table, attach, column_of
 from spark_rec.models.base import Parameters
-from spark_rec.models.dataset import Dataset
 from spark_rec.models.factorization.centering import with_typical
 from spark_rec.models.factorization.probabilistic import Probabilistic
-from spark_rec.models.factorization.stochastic import Terms
+from spark_rec.models.factorization.solvers.stochastic import Terms
 from spark_rec.models.social.base import Social
 from spark_rec.models.social.links import raters
-from spark_rec.models.training import Epoch, Origin
+from spark_rec.models.training import Epoch, Initializer
 
 
 class LinkedPMF(Social, Probabilistic):
@@ -25,10 +25,10 @@ class LinkedPMF(Social, Probabilistic):
     """Passes over the ratings and the links."""
 
     @abstractmethod
-    def terms(self, data: Dataset, links: Blocked[Block], seed: int, origin: Origin) -> Terms: ...
+    def terms(self, data: Dataset, links: Blocked[Block], seed: int, origin: Initializer) -> Terms: ...
 
     def linked_epochs(
-        self, data: Dataset, links: Blocked[Block], seed: int, origin: Origin
+        self, data: Dataset, links: Blocked[Block], seed: int, origin: Initializer
     ) -> Iterator[Epoch]:
         for epoch in self.logistic_epochs(data, seed, origin, self.terms(data, links, seed, origin)):
             yield Epoch(epoch.loss, partial(_typical, epoch, data.users)) if self.center == "none" else epoch
@@ -37,5 +37,5 @@ class LinkedPMF(Social, Probabilistic):
 def _typical(epoch: Epoch, counts: Blocked[Table]) -> Parameters:
     """The mean vector is that of the users who have ratings."""
     learned = epoch.learned()
-    factors = column_of(each(raters, attach(counts, learned.users)), "factors")
+    factors = column_of(map_blocks(raters, attach(counts, learned.users)), "factors")
     return replace(with_typical(replace(learned, users={"factors": factors})), users=learned.users)

@@ -4,10 +4,10 @@ import numpy as np
 
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.counts import column_counts
-from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.routing import lookup
 from spark_rec.engine.tables import Table, ids_of
-from spark_rec.kernels.products import times
+from spark_rec.kernels.least_squares.products import times
 
 
 def raters(users: Table) -> Table:
@@ -22,8 +22,8 @@ def of_raters(links: Block, history: Block) -> Block:
 
 def to_known(links: Blocked[Block], users: Blocked[Table]) -> tuple[Blocked[Block], Blocked[Table]]:
     """The links to those of `users`, and the row of `users` for each of their columns. Two rounds."""
-    friends = lookup(each(lambda block: block.column_ids, links), users)
-    return each(Block.columns, links, ids_of(friends)), friends
+    friends = lookup(map_blocks(lambda block: block.column_ids, links), users)
+    return map_blocks(Block.columns, links, ids_of(friends)), friends
 
 
 def strengths(links: Block) -> Block:
@@ -46,4 +46,6 @@ def friend_means(links: Block, rows: np.ndarray) -> np.ndarray:
 
 def count_followers(links: Blocked[Block], users: Blocked[Table]) -> Blocked[np.ndarray]:
     """How many links lead to each of `users`."""
-    return each(lambda found, table: found.lookup(table.ids)["links"], column_counts(links, "links"), users)
+    return map_blocks(
+        lambda found, table: found.lookup(table.ids)["links"], column_counts(links, "links"), users
+    )

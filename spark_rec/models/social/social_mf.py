@@ -14,19 +14,19 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from spark_rec.dataset.dataset import Dataset
 from spark_rec.engine.blocks import Block
-from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.routing import add_back, column_route, fetch
 from spark_rec.engine.tables import Table
-from spark_rec.kernels.products import times
-from spark_rec.kernels.rating_sgd import BIAS, Rates
+from spark_rec.kernels.least_squares.products import times
+from spark_rec.kernels.sgd.ratings import BIAS, Rates
 from spark_rec.models.base import Learned
-from spark_rec.models.dataset import Dataset
-from spark_rec.models.factorization.stochastic import Descent, Terms
+from spark_rec.models.factorization.solvers.stochastic import RatingSGD, Terms
 from spark_rec.models.social.linked_pmf import LinkedPMF
 from spark_rec.models.social.links import normalized, raters, to_known
-from spark_rec.models.trained import Trained
-from spark_rec.models.training import Origin
+from spark_rec.models.trained import TrainedModel
+from spark_rec.models.training import Initializer
 from spark_rec.ranges import Around
 
 
@@ -38,17 +38,19 @@ class SocialMF(LinkedPMF):
     link_weight: Annotated[float, Around(10)] = Field(1.0, gt=0)
     """The penalty on a user's distance from their friends' mean, as a multiple of `reg`."""
 
-    def terms(self, data: Dataset, links: Blocked[Block], seed: int, origin: Origin) -> Terms:
-        links = to_known(links, each(lambda table: raters(table).select(), data.users))[0]
+    def terms(self, data: Dataset, links: Blocked[Block], seed: int, origin: Initializer) -> Terms:
+        links = to_known(links, map_blocks(lambda table: raters(table).select(), data.users))[0]
         return Propagation(
             self.link_weight, self.in_log_odds(data.feedback, data.shape)[0], links, data.users
         )
 
-    def linked_fold_in(self, history: Blocked[Block], links: Blocked[Block], trained: Trained) -> Learned:
+    def linked_fold_in(
+        self, history: Blocked[Block], links: Blocked[Block], trained: TrainedModel
+    ) -> Learned:
         descent = self.in_log_odds(trained.feedback, trained.shape)[0]
-        saved = each(lambda table: raters(table).select("factors", "bias"), trained.users)
+        saved = map_blocks(lambda table: raters(table).select("factors", "bias"), trained.users)
         links, friends = to_known(links, saved)
-        terms = Closeness(self.link_weight, descent, links, each(descent.units.rows, friends))
+        terms = Closeness(self.link_weight, descent, links, map_blocks(descent.units.rows, friends))
         return self.logistic_fold_in(history, trained, terms)
 
 
@@ -56,35 +58,39 @@ class Closeness(Terms):
     """A step toward the `friends`, who stay where they are, before each pass over the ratings."""
 
     def __init__(
-        self, weight: float, descent: Descent, links: Blocked[Block], friends: Blocked[np.ndarray] | None
+        self, weight: float, descent: RatingSGD, links: Blocked[Block], friends: Blocked[np.ndarray] | None
     ) -> None:
-        self.descent, self.links, self.friends = descent, each(normalized, links), friends
+        self.descent, self.links, self.friends = descent, map_blocks(normalized, links), friends
         self.weights = weight * descent.penalty.ridges(np.zeros(1))[0]
-        self.loads = each(lambda block: (block.matrix.sizes > 0).astype(np.float32), links)
+        self.loads = map_blocks(lambda block: (block.matrix.sizes > 0).astype(np.float32), links)
 
     def slopes(self, rows: Blocked[np.ndarray]) -> Blocked[np.ndarray]:
         """The gradient of half of |D|^2."""
-        return each(_distances, self.links, rows, self.friends)
+        return map_blocks(_distances, self.links, rows, self.friends)
 
     def before(self, users: Blocked[np.ndarray], rates: Rates, seed: int, epoch: int) -> Blocked[np.ndarray]:
         steps = np.repeat(self.weights * [rates.users, rates.user_bias], [self.descent.rank, 1])
-        return each(_stepped, users, self.slopes(self.descent.narrowed(users)), self.loads, steps)
+        return map_blocks(_stepped, users, self.slopes(self.descent.narrowed(users)), self.loads, steps)
 
 
 class Propagation(Closeness):
     """The friends are other `users`, who move too."""
 
-    def __init__(self, weight: float, descent: Descent, links: Blocked[Block], users: Blocked[Table]) -> None:
+    def __init__(
+        self, weight: float, descent: RatingSGD, links: Blocked[Block], users: Blocked[Table]
+    ) -> None:
         super().__init__(weight, descent, links, None)
         self.route = column_route(links, users)
-        self.inward = each(lambda block: block.matrix.transposed(), self.links)
+        self.inward = map_blocks(lambda block: block.matrix.transposed(), self.links)
         self.loads = add_back(
-            self.route, self.loads, each(lambda part: part.row_sums(part.data), self.inward)
+            self.route, self.loads, map_blocks(lambda part: part.row_sums(part.data), self.inward)
         )
 
     def slopes(self, rows: Blocked[np.ndarray]) -> Blocked[np.ndarray]:
-        distances = each(_distances, self.links, rows, fetch(self.route, rows))
-        return add_back(self.route, distances, each(lambda *both: -times(*both), self.inward, distances))
+        distances = map_blocks(_distances, self.links, rows, fetch(self.route, rows))
+        return add_back(
+            self.route, distances, map_blocks(lambda *both: -times(*both), self.inward, distances)
+        )
 
 
 def _distances(links: Block, rows: np.ndarray, friends: np.ndarray) -> np.ndarray:

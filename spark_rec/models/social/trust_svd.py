@@ -23,19 +23,19 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from pydantic import Field
 
+from spark_rec.dataset.dataset import Dataset
 from spark_rec.engine.blocks import Block
-from spark_rec.engine.dataflow import Blocked, each
+from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.merging import Moved, merge_back
 from spark_rec.engine.routing import column_route, fetch
 from spark_rec.engine.tables import Table
 from spark_rec.kernels.lanes import padded
-from spark_rec.kernels.moments import Design
-from spark_rec.kernels.products import row_products
-from spark_rec.kernels.rating_sgd import BIAS, PENALTY, Rates
+from spark_rec.kernels.least_squares.moments import Design
+from spark_rec.kernels.least_squares.products import row_products
+from spark_rec.kernels.sgd.ratings import BIAS, PENALTY, Rates
 from spark_rec.kernels.sparse import Csr, recode, tally
 from spark_rec.models.base import Learned, Parameters
-from spark_rec.models.dataset import Dataset
-from spark_rec.models.factorization.implicit_vectors import (
+from spark_rec.models.factorization.solvers.implicit_vectors import (
     Implicit,
     implicit_step,
     implicit_sums,
@@ -44,8 +44,8 @@ from spark_rec.models.factorization.implicit_vectors import (
 from spark_rec.models.factorization.svdpp import SVDpp
 from spark_rec.models.social.base import Social
 from spark_rec.models.social.links import count_followers, strengths, to_known
-from spark_rec.models.trained import Trained
-from spark_rec.models.training import Epoch, Origin
+from spark_rec.models.trained import TrainedModel
+from spark_rec.models.training import Epoch, Initializer
 from spark_rec.ranges import Around
 
 
@@ -62,25 +62,29 @@ class TrustSVD(Social, SVDpp):
     """The penalty on the vector that each user has as a friend."""
 
     def linked_epochs(
-        self, data: Dataset, links: Blocked[Block], seed: int, origin: Origin
+        self, data: Dataset, links: Blocked[Block], seed: int, origin: Initializer
     ) -> Iterator[Epoch]:
         return self.descend(data, seed, origin, Trust(self, data, links, origin))
 
-    def linked_fold_in(self, history: Blocked[Block], links: Blocked[Block], trained: Trained) -> Learned:
+    def linked_fold_in(
+        self, history: Blocked[Block], links: Blocked[Block], trained: TrainedModel
+    ) -> Learned:
         """The links' term only moves the center of the penalty, as in a first epoch from p = 0."""
         spread = trained.shape.spread
 
         def offsets(own: Block, linked: Block, friends: Table) -> np.ndarray:
             vectors, ridges = saved_vectors("trusted", spread, friends), self.penalty.ridges(own.matrix.sizes)
             start = np.zeros((len(own.ids), self.width), np.float32)
-            bound = Bound.of(strengths(linked), start, vectors, ridges[:, 0], self.link_weight)
+            bound = TrustTerms.of(strengths(linked), start, vectors, ridges[:, 0], self.link_weight)
             return implicit_sums(linked, vectors) + bound.centers
 
-        social = each(offsets, history, *to_known(links, each(Table.select, trained.users, "trusted")))
-        return self.anchored(history, trained, each(add, self.rated_sums(history, trained), social))
+        social = map_blocks(
+            offsets, history, *to_known(links, map_blocks(Table.select, trained.users, "trusted"))
+        )
+        return self.anchored(history, trained, map_blocks(add, self.rated_sums(history, trained), social))
 
 
-class Bound(NamedTuple):
+class TrustTerms(NamedTuple):
     """The penalty ridge |p - center|^2 of each user."""
 
     ridges: np.ndarray
@@ -89,7 +93,7 @@ class Bound(NamedTuple):
     @classmethod
     def of(
         cls, links: Block, own: np.ndarray, friends: np.ndarray, ridges: np.ndarray, weight: float
-    ) -> "Bound":
+    ) -> "TrustTerms":
         downhill, curvature = _link_slopes(links.matrix, own, friends, weight)
         stiffer = ridges + curvature
         return cls(stiffer, (downhill + curvature[:, None] * own) / np.maximum(stiffer, 1e-20)[:, None])
@@ -103,37 +107,48 @@ class Bound(NamedTuple):
 class Trust(Implicit):
     """The vectors w beside the vectors y. They close the gap that the step on y leaves."""
 
-    def __init__(self, model: TrustSVD, data: Dataset, links: Blocked[Block], origin: Origin) -> None:
+    def __init__(self, model: TrustSVD, data: Dataset, links: Blocked[Block], origin: Initializer) -> None:
         super().__init__(model, data, origin)
         self.weight, self.shrinkage = model.link_weight, model.friend_shrinkage
-        self.links, self.link_route = each(strengths, links), column_route(links, data.users)
-        self.inward = each(lambda block: block.matrix.transposed(), self.links)
+        self.links, self.link_route = map_blocks(strengths, links), column_route(links, data.users)
+        self.inward = map_blocks(lambda block: block.matrix.transposed(), self.links)
         self.followers = fetch(self.link_route, count_followers(links, data.users))
-        fresh = each(lambda table: np.zeros((len(table), model.width), np.float32), data.users)
-        self.trusted = each(padded, origin.users(partial(saved_vectors, "trusted", self.spread), fresh))
+        fresh = map_blocks(lambda table: np.zeros((len(table), model.width), np.float32), data.users)
+        self.trusted = map_blocks(padded, origin.users(partial(saved_vectors, "trusted", self.spread), fresh))
         self.pending: tuple[Blocked, ...] = ()
 
     def before(self, users: Blocked[np.ndarray], rates: Rates, seed: int, epoch: int) -> Blocked[np.ndarray]:
         super().before(users, rates, seed, epoch)
         friends = fetch(self.link_route, self.trusted)
-        social = each(implicit_sums, self.links, friends)
-        own = each(_less, users, self.anchors, social)
-        bound = each(Bound.of, self.links, own, friends, self.ridges, self.weight)
-        offsets = each(add, social, each(attrgetter("centers"), bound))
-        self.pending = bound, offsets, each(_link_step, self.inward, friends, own, self.weight * rates.users)
-        self.anchors = each(add, self.anchors, offsets)
-        return each(Bound.imposed, bound, users, self.history)
+        social = map_blocks(implicit_sums, self.links, friends)
+        own = map_blocks(_less, users, self.anchors, social)
+        bound = map_blocks(TrustTerms.of, self.links, own, friends, self.ridges, self.weight)
+        offsets = map_blocks(add, social, map_blocks(attrgetter("centers"), bound))
+        self.pending = (
+            bound,
+            offsets,
+            map_blocks(_link_step, self.inward, friends, own, self.weight * rates.users),
+        )
+        self.anchors = map_blocks(add, self.anchors, offsets)
+        return map_blocks(TrustTerms.imposed, bound, users, self.history)
 
     def after(self, users: Blocked[np.ndarray], rates: Rates, seed: int, epoch: int) -> None:
         (bound, offsets, linked), self.pending = self.pending, ()
-        ridges, step, rows = each(attrgetter("ridges"), bound), (rates.users, seed, epoch), attrgetter("rows")
-        rated = each(rows, self.approach(each(_less, users, offsets), ridges, *step))
-        targets = each(
-            _less, users, each(implicit_sums, self.history, rated), each(attrgetter("centers"), bound)
+        ridges, step, rows = (
+            map_blocks(attrgetter("ridges"), bound),
+            (rates.users, seed, epoch),
+            attrgetter("rows"),
         )
-        vectors = each(rows, linked), self.followers, self.shrinkage
-        summed = each(implicit_step, self.links, targets, ridges, *vectors, *step)
-        both = each(lambda first, then: Moved(then.rows, first.steps + then.steps), linked, summed)
+        rated = map_blocks(rows, self.approach(map_blocks(_less, users, offsets), ridges, *step))
+        targets = map_blocks(
+            _less,
+            users,
+            map_blocks(implicit_sums, self.history, rated),
+            map_blocks(attrgetter("centers"), bound),
+        )
+        vectors = map_blocks(rows, linked), self.followers, self.shrinkage
+        summed = map_blocks(implicit_step, self.links, targets, ridges, *vectors, *step)
+        both = map_blocks(lambda first, then: Moved(then.rows, first.steps + then.steps), linked, summed)
         self.trusted = merge_back(self.link_route, self.trusted, both)
 
     def added_to(self, learned: Parameters) -> Parameters:

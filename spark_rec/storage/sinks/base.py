@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pyspark.sql import SparkSession
 
 from spark_rec.errors import ConfigError
-from spark_rec.jvm.files import Location
+from spark_rec.spark.io.files import Location
 
 
 class Sink(ABC):

@@ -6,20 +6,19 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import ClassVar
 
-from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, DataFrameWriterV2, Row, SparkSession
 from pyspark.sql import functions as F
 
-from spark_rec.data.failures import root_cause
-from spark_rec.data.sql_names import name_parts, quoted
-from spark_rec.data.table import column
+from spark_rec.data.readers.sql_names import name_parts, quoted
 from spark_rec.errors import ConfigError, SparkRecError
-from spark_rec.jvm.conf import overriding
-from spark_rec.jvm.database import require_format
-from spark_rec.jvm.files import Location
-from spark_rec.storage.durability import flush
+from spark_rec.spark.io.database import require_format
+from spark_rec.spark.io.failures import JvmError, root_cause
+from spark_rec.spark.io.files import Location
+from spark_rec.spark.session.conf import overriding
+from spark_rec.spark.types import column
 from spark_rec.storage.names import RUNS
+from spark_rec.storage.runs.durability import flush
 from spark_rec.storage.sinks.base import Sink
 
 _HOLDS, _FORMAT, _RUN = "spark_rec.holds", "spark_rec.format", "spark_rec.run"
@@ -123,7 +122,7 @@ class CatalogTable(Sink):
     def _explaining(self, kind: type[SparkRecError]) -> Iterator[None]:
         try:
             yield
-        except (Py4JJavaError, PySparkException) as error:
+        except (JvmError, PySparkException) as error:
             raise kind(
                 f"Cannot use the {self.format} table {self.shown}: {root_cause(error)}\nCheck that its "
                 "database exists, that this user may write there, and that Spark has its connector."

@@ -11,12 +11,12 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from spark_rec.data.jdbc import Address
-from spark_rec.data.sql_names import quoted
-from spark_rec.data.table import column
+from spark_rec.data.readers.jdbc import Address
+from spark_rec.data.readers.sql_names import quoted
 from spark_rec.errors import ConfigError, GateError, SparkRecError
-from spark_rec.jvm.database import Transaction, transaction
-from spark_rec.jvm.files import Location
+from spark_rec.spark.io.database import Transaction, transaction
+from spark_rec.spark.io.files import Location
+from spark_rec.spark.types import column
 from spark_rec.storage.settings import OutputSettings
 from spark_rec.storage.sinks.base import Sink
 

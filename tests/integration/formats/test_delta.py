@@ -1,7 +1,7 @@
 import pytest
 
+from spark_rec.data.readers.sources import read_table
 from spark_rec.data.settings import InputSettings
-from spark_rec.data.sources import read_table
 from spark_rec.errors import ConfigError
 from tests.integration.promises import CopyPromises, Target
 from tests.integration.sessions import documented, jars, metastore, session

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from spark_rec import BiasedMF, ConfigError, Tucker
-from spark_rec.data.feedback import Feedback
-from spark_rec.engine.dataflow import each
+from spark_rec.dataset.feedback import Feedback
+from spark_rec.engine.dataflow import map_blocks
 from spark_rec.engine.ids import keys_of
 from spark_rec.engine.sgd_pass import Visit, numbered
 from spark_rec.engine.tables import Table
@@ -180,9 +180,9 @@ def test_the_values_slopes_are_the_transpose_of_their_sums():
         return random_rows(keys_of(part.ids), 2, 1.0, salt)
 
     def dot(*both):
-        return each(np.vdot, *both).total()
+        return map_blocks(np.vdot, *both).total()
 
-    x, y = each(drawn, values.table, 0), each(drawn, values.features, 1)
+    x, y = map_blocks(drawn, values.table, 0), map_blocks(drawn, values.features, 1)
     assert dot(y, values.summed(x)) == pytest.approx(dot(values.slopes(y), x), rel=1e-4)
 
 

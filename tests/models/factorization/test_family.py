@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from spark_rec import NMF, PMF, SVD, BiasedMF, SVDpp
-from spark_rec.data.feedback import Feedback
+from spark_rec.dataset.feedback import Feedback
 from spark_rec.engine.threads import ThreadEngine
 from tests.local import Local
 from tests.samples import random_ratings

@@ -4,11 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spark_rec import BiasedMF, ConfigError
-from spark_rec.engine.dataflow import each
+from spark_rec.dataset.dataset import Dataset
+from spark_rec.engine.dataflow import map_blocks
 from spark_rec.engine.tables import column_of
-from spark_rec.models.dataset import Dataset
-from spark_rec.models.factorization.averaging import Average, truncation
-from spark_rec.models.factorization.priors import draw_prior
+from spark_rec.models.factorization.solvers.averaging import Average, truncation
+from spark_rec.models.factorization.solvers.priors import draw_prior
 from tests.local import Local
 from tests.samples import random_ratings
 
@@ -48,7 +48,7 @@ def test_the_average_is_of_predictions_and_keeps_its_rank():
     average, predictions = Average(sizes, 2, 4, truncation), []
 
     def blocked(rows, side):
-        return each(lambda table: rows[table.ids.to_numpy()].astype(np.float32), side)
+        return map_blocks(lambda table: rows[table.ids.to_numpy()].astype(np.float32), side)
 
     def predicted(users, items):
         return users[:, :-1] @ items[:, :-1].T + users[:, -1:] + items[:, -1]

@@ -4,20 +4,20 @@ import numpy as np
 import pytest
 
 from spark_rec import BiasedMF
+from spark_rec.dataset.dataset import Dataset
 from spark_rec.engine.half_step import Rows
-from spark_rec.engine.ids import homes
+from spark_rec.engine.ids import partition_of
 from spark_rec.engine.sgd_pass import Strata, Visit, sgd_pass
 from spark_rec.engine.tables import ids_of
-from spark_rec.kernels.rating_sgd import Rates
-from spark_rec.models.dataset import Dataset
-from spark_rec.models.factorization.batch import Downhill
-from spark_rec.models.factorization.implicit_vectors import implicit_step
-from spark_rec.models.factorization.least_squares import LeastSquares, Penalty
-from spark_rec.models.factorization.problems import Posed, Problem, drawn
-from spark_rec.models.factorization.stochastic import Descent, Step
+from spark_rec.kernels.sgd.ratings import Rates
+from spark_rec.models.factorization.solvers.batch import Downhill
+from spark_rec.models.factorization.solvers.implicit_vectors import implicit_step
+from spark_rec.models.factorization.solvers.least_squares import LeastSquares, Penalty
+from spark_rec.models.factorization.solvers.problems import Posed, Problem, drawn
+from spark_rec.models.factorization.solvers.stochastic import RatingSGD, RatingStep
 from spark_rec.models.factorization.units import Units
 from spark_rec.models.steps import shuffled
-from spark_rec.models.training import Origin
+from spark_rec.models.training import Initializer
 from tests.local import Local
 from tests.samples import as_dense, csr, random_ratings
 
@@ -26,7 +26,7 @@ DENSE = as_dense(RATINGS)
 SEEN = DENSE != 0
 RANK, PENALTY = 3, Penalty(0.1, 0.7, 0.4)
 USERS, ITEMS, IMPLICIT = (np.random.default_rng(n).normal(0, 0.5, (n, RANK + 1)) for n in (9, 7, 7))
-DESCENT = Descent(RANK, PENALTY, Units(0, 1))
+DESCENT = RatingSGD(RANK, PENALTY, Units(0, 1))
 USER_ROWS = Rows(csr(DENSE), SEEN.sum(axis=1), np.arange(9, dtype=np.uint64))
 
 
@@ -76,7 +76,7 @@ def test_an_epoch_of_small_steps_follows_the_gradient(span, anchored):
     users, items, rate = wide(USERS, SEEN.sum(axis=1)), wide(ITEMS, SEEN.sum(axis=0)), 1e-4
     anchors = anchored * np.pad(USERS[::-1, :RANK], ((0, 0), (0, 5))).astype(np.float32)
     visit = Visit(csr(DENSE), items.copy(), np.arange(0), 0)
-    after, moved, _ = Step(Rates(rate, rate, rate, rate), 0.0, span)(visit, users, anchors)
+    after, moved, _ = RatingStep(Rates(rate, rate, rate, rate), 0.0, span)(visit, users, anchors)
     for before, now, slopes in (
         (users, after, central(lambda x: objective(x, ITEMS, span, anchors[:, :4]), USERS)),
         (items, moved.rows, central(lambda x: objective(USERS, x, span), ITEMS)),
@@ -101,7 +101,7 @@ def test_small_steps_on_the_implicit_vectors_follow_their_gradient():
 def test_strata_equal_serial_sgd_in_the_same_order(blocks):
     fitted = Local(BiasedMF(solver="als", iterations=1), RATINGS, blocks=blocks)
     data, rate, seeds = Dataset.of(fitted.fitted.history, fitted.feedback), 0.05, []
-    start = DESCENT.units.start(Origin(data), RANK, 0)
+    start = DESCENT.units.start(Initializer(data), RANK, 0)
     user_ids, item_ids = (
         [part.to_numpy() for part in ids_of(side).collect()] for side in (data.users, data.items)
     )
@@ -111,13 +111,13 @@ def test_strata_equal_serial_sgd_in_the_same_order(blocks):
 
     def recorded(visit, users, block):
         seeds.append((block, visit.seed, visit.matrix))
-        return Step(Rates(rate, rate, rate, rate))(visit, users)
+        return RatingStep(Rates(rate, rate, rate, rate))(visit, users)
 
     rows = DESCENT.widened(start[0], data.users), DESCENT.widened(start[1], data.items)
     found = sgd_pass(Strata.of(data.history, ids_of(data.items)), recorded, *rows, 0, 0, data.engine.index())
 
     p, q = whole(start[0], user_ids), whole(start[1], item_ids)
-    item_homes, entries = homes(fitted.items.ids, blocks), 0
+    item_homes, entries = partition_of(fitted.items.ids, blocks), 0
     for block, seed, matrix in seeds:
         mine = DENSE[user_ids[block]]
         groups = (np.flatnonzero(item_homes == group) for group in range(blocks))

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import linalg
 
 from spark_rec import NMF, PMF, SVD, Baseline
-from spark_rec.data.feedback import Feedback
+from spark_rec.dataset.feedback import Feedback
 from tests.local import Local
 from tests.samples import as_dense, random_ratings
 

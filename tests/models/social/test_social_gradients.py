@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from spark_rec import SocialMF, SoRec, TrustSVD
-from spark_rec.data.feedback import Feedback
+from spark_rec.dataset.feedback import Feedback
 from tests.local import Local
 from tests.models.factorization.test_gradients import central
 from tests.samples import as_dense, random_ratings

@@ -1,0 +1,1 @@
+"""The model that chooses and blends the others: its search and its ensemble."""

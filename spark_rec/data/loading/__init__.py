@@ -1,0 +1,1 @@
+"""One scan of each kind of table, and what the driver decides from it."""

@@ -1,0 +1,1 @@
+"""Parsing and checking raw columns, in the same way for every format."""

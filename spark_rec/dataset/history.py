@@ -1,0 +1,115 @@
+"""A table of interactions, from its stored chunks to blocks of users."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from spark_rec.dataset.feedback import Feedback
+from spark_rec.dataset.trimming import Window, with_minimums
+from spark_rec.engine.blocks import Block, Entries, by_pair
+from spark_rec.engine.counts import column_counts
+from spark_rec.engine.dataflow import Blocked, Engine, Source, map_blocks
+from spark_rec.engine.sizing import Size
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class History:
+    """Checked rows, held by Spark, with what they mean."""
+
+    source: Source[Any]
+    feedback: Feedback
+    repeats: str
+    types: dict[str, pa.DataType]
+    size: Size
+    summary: dict[str, Any]
+    timed: bool = False
+    """Whether most rows have a time."""
+    window: Window = field(default_factory=Window)
+    minimums: tuple[int, int] = (1, 1)
+    """The fewest entries of a user, and of an item, that is trained on."""
+    decode: Callable[[Any], Entries] = lambda chunk: chunk
+    """Turns a stored chunk into events. Their times are float64 epoch seconds or plain positions, and rows
+    that do not exist for the job are gone, with their ids."""
+    signals_only: bool = True
+    """Whether every event has a value other than NaN, and counts as seen."""
+
+    @property
+    def trims(self) -> bool:
+        """Whether the training records may differ from the pairs that users have seen."""
+        return self.window.trims or self.minimums != (1, 1) or not self.signals_only
+
+    def events(self, engine: Engine, timed: bool = False, baskets: bool = False) -> Blocked[Entries]:
+        """Return each block's events, with no repeat settled. Times and baskets come only if asked for."""
+        return map_blocks(Entries.merged, self._scatter(engine, timed, baskets))
+
+    def training(self, events: Blocked[Entries]) -> Blocked[Block]:
+        """Return the records to learn from: the signals inside the window, with contexts and weights."""
+        return with_minimums(map_blocks(signals, events, self.repeats, self.window), *self.minimums)
+
+    def pairs(self, events: Blocked[Entries]) -> Blocked[Block]:
+        """Return an entry for each pair. Its value is NaN where no event of it has a signal."""
+        return map_blocks(_pairs, events, self.repeats)
+
+    def views(self, engine: Engine) -> tuple[Blocked[Block], Blocked[Block] | None]:
+        """Return the training records, and the pairs if those may differ, from one shuffle."""
+        if not self.trims:
+            return self.records(engine), None
+        events = self.events(engine)
+        return self.training(events), self.pairs(events)
+
+    def records(self, engine: Engine) -> Blocked[Block]:
+        """Return the training records of all the events."""
+        if self.trims or self.window.half_life:
+            return self.training(self.events(engine))
+        return map_blocks(Block.assemble, self._scatter(engine), self.repeats)
+
+    def blocks(self, engine: Engine) -> Blocked[Block]:
+        """Return the pairs of all the events."""
+        return self.pairs(self.events(engine))
+
+    def log_pairs(self, pairs: Blocked[Block]) -> None:
+        """Count the users, items and repeats of the input, given its `pairs`, and log them."""
+        sizes = map_blocks(
+            lambda block, items: np.array([len(block.ids), len(items), len(block.matrix.indices)]),
+            pairs,
+            column_counts(pairs, "users"),
+        )
+        self.log_counts(*sizes.total().tolist())
+
+    def log_counts(self, users: int, items: int, pairs: int) -> None:
+        counts = (f"{count:,}" for count in (users, items, self.size.rows - pairs))
+        log.info("The input has %s users, %s items and %s repeats of a user and item", *counts)
+
+    def _scatter(self, engine: Engine, timed: bool = False, baskets: bool = False) -> Blocked[list[Entries]]:
+        timed = timed or self.repeats == "latest" or self.window.trims or bool(self.window.half_life)
+        decode, blocks = self.decode, engine.blocks
+        unused: dict[str, Any] = {"types": None}
+        unused |= {name: None for name, needed in (("times", timed), ("baskets", baskets)) if not needed}
+        return engine.scatter(self.source, lambda chunk: replace(decode(chunk), **unused).split(blocks))
+
+
+def has_signal(events: Entries) -> np.ndarray:
+    return np.ones(len(events.rows), bool) if events.values is None else ~np.isnan(events.values)
+
+
+def signals(events: Entries, repeats: str, window: Window) -> Block:
+    """Return the events inside `window` that have a signal, with their repeats settled."""
+    events = replace(events, seen=None, baskets=None).where(has_signal(events) & window.holds(events))
+    return Block.assemble([window.weighted(events)], repeats)
+
+
+def _pairs(events: Entries, repeats: str) -> Block:
+    signal = has_signal(events)
+    if signal.all() and events.seen is None:
+        return by_pair(Block.assemble([events], repeats), repeats)
+    pairs = Block.assemble([replace(events, values=None, times=None, contexts=None)], "max")
+    valued = Block.assemble([replace(events, seen=None).take(np.flatnonzero(signal))], repeats)
+    valued, values = by_pair(valued, repeats), np.full(len(pairs.matrix.indices), np.nan, np.float32)
+    values[np.searchsorted(pairs.cells(), valued.cells())] = valued.matrix.data
+    return pairs.with_values(values)

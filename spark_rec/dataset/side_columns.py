@@ -1,0 +1,71 @@
+"""Links and features, lined up with a model's users and items, and kept in its tables for later."""
+
+from dataclasses import replace
+
+import pyarrow as pa
+
+from spark_rec.dataset.side_data import SideData, union
+from spark_rec.engine.blocks import Block
+from spark_rec.engine.counts import column_counts
+from spark_rec.engine.dataflow import Blocked, map_blocks
+from spark_rec.engine.ids import find
+from spark_rec.engine.list_columns import from_columns, to_columns
+from spark_rec.engine.routing import lookup
+from spark_rec.engine.tables import Table, ids_of
+
+_FRIENDS, _FEATURES = ("friends", "friend_weights"), ("features", "feature_values")
+
+
+def used(extras: SideData, uses: frozenset[str]) -> SideData:
+    """Without the kinds that a model has no use for."""
+    if "links" not in uses:
+        extras = replace(extras, links=None)
+    if "features" not in uses:
+        extras = replace(extras, users=None, items=None, described={})
+    return extras if "context" in uses else replace(extras, context_interactions=None, context=())
+
+
+def with_ids_of(ids: Blocked[pa.Array], *tables: Blocked[Block] | None) -> Blocked[pa.Array]:
+    return map_blocks(union, ids, *(ids_of(table) for table in tables if table))
+
+
+def among(block: Blocked[Block], ids: Blocked[pa.Array]) -> Blocked[Block]:
+    """Only the columns that are among `ids`, which stand in the blocks where they live."""
+    known = lookup(map_blocks(lambda part: part.column_ids, block), map_blocks(Table, ids))
+    return map_blocks(lambda part, table: part.columns(table.ids), block, known)
+
+
+def shared_features(features: Blocked[Block]) -> Blocked[Block]:
+    """A value that only one id has, such as its title, tells nothing that the id does not."""
+    holders = column_counts(features, "ids")
+    return among(features, map_blocks(lambda table: table.ids.filter(table["ids"] > 1), holders))
+
+
+def kept_columns(
+    links: Blocked[Block] | None, features: Blocked[Block] | None
+) -> dict[str, Blocked[pa.Array]]:
+    columns = to_columns(links, *_FRIENDS) if links else {}
+    return columns | (to_columns(features, *_FEATURES) if features else {})
+
+
+def for_fold_in(ids: Blocked[pa.Array], given: SideData, saved: Blocked[Table], blank: Table) -> SideData:
+    """The links and the features of the users `ids`: as given, and otherwise as saved."""
+
+    def newest(new: Blocked[Block] | None, names: tuple[str, str]) -> Blocked[Block] | None:
+        if names[0] not in blank.columns:
+            return None
+        old = from_columns(
+            map_blocks(lambda table, own: table.select(*names).lookup(own), saved, ids), *names
+        )
+        return map_blocks(_newest, old, new)
+
+    links = newest(given.links, _FRIENDS)
+    links = links and among(links, ids_of(saved))
+    return replace(given, links=links, users=newest(given.users, _FEATURES), items=None)
+
+
+def _newest(old: Block, new: Block | None) -> Block:
+    if new is not None:
+        kept = old.rows(old.ids.filter(find(old.ids, new.ids) < 0))
+        old = Block.assemble([kept.entries(), new.entries()]).rows(old.ids)
+    return old.with_values(old.matrix.values)

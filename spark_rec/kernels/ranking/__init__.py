@@ -1,0 +1,1 @@
+"""Kernels that choose the best items of each list."""

@@ -1,0 +1,1 @@
+"""Kernels that take stochastic gradient steps."""

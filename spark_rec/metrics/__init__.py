@@ -1,0 +1,1 @@
+"""The metrics, and measuring a trained model against held-out rows."""

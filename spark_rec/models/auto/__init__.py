@@ -1,3 +1,0 @@
-"""The model that chooses and blends the others."""
-
-MODELS = {"auto": "model.Auto"}

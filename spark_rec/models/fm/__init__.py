@@ -1,0 +1,3 @@
+"""Factorization machines."""
+
+MODELS = {"fm": "model.FM"}

@@ -1,0 +1,111 @@
+"""From the rows in training to the saved model."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from spark_rec.engine.dataflow import Blocked, map_blocks
+from spark_rec.engine.tables import Table, attach
+from spark_rec.models.base import Parameters
+from spark_rec.models.factorization.solvers.averaging import Average
+from spark_rec.models.factorization.solvers.problems import Gradients, mimicking
+from spark_rec.models.factorization.units import Units
+from spark_rec.models.fm.features import KNOWN, by_field, dots
+from spark_rec.models.fm.inputs import FEATURES, FMInputs, FMParameters, has_history
+from spark_rec.models.fm.ratings import Ratings
+
+
+def parameters(inputs: FMInputs, rows: FMParameters) -> Parameters:
+    described = [inputs.sides[at].describe(rows[2 + at]) for at in range(2)]
+    return _assembled(inputs, inputs.units, rows, described, np.zeros((2, inputs.rank + 1)))
+
+
+def sampled_parameters(inputs: FMInputs, average: Average, ratings: Ratings) -> Parameters:
+    """The averaged machine, and the prior under which a least-squares fold-in best mimics it."""
+    rows = FMParameters(*average.rows())
+    slopes, _ = ratings.users(map_blocks(Gradients, rows.users), rows)
+    rows, shift, met = _centered(inputs, rows)
+    described = [inputs.sides[at].describe(rows[2 + at]) for at in range(2)]
+    residuals = [map_blocks(np.subtract, rows[at], described[at]) for at in range(2)]
+    slopes = map_blocks(lambda part: part - np.outer(part[:, -1], np.append(met, 0)), slopes)
+    squares = [map_blocks(np.square, part) for part in (residuals[0], slopes)]
+    users, items = inputs.tables
+    *newcomers, own, pulls = _means([users, items, users, users], [*residuals, *squares])
+    precision = mimicking(own - newcomers[0] ** 2, pulls)
+    units = replace(inputs.units, zero=inputs.units.zero + inputs.units.spread * shift)
+    learned = _assembled(inputs, units, rows, described, np.array(newcomers))
+    return replace(learned, shared=learned.shared | {"precision": precision.tolist()})
+
+
+def _means(tables: list[Blocked[Table]], parts: list[Blocked[np.ndarray]]) -> np.ndarray:
+    """The mean row of each part, over the owners that have a history. Costs a query."""
+
+    def sums(table: Table, rows: np.ndarray) -> np.ndarray:
+        counted = rows[has_history(table)]
+        return np.append(counted.sum(axis=0, dtype=float), len(counted))
+
+    total = map_blocks(
+        lambda *all_of: np.array(all_of),
+        *(map_blocks(sums, *pair) for pair in zip(tables, parts, strict=True)),
+    ).total()
+    return total[:, :-1] / total[:, -1:]
+
+
+def _centered(inputs: FMInputs, rows: FMParameters) -> tuple[FMParameters, float, np.ndarray]:
+    """The same scores less a shift, from fields that average zero: an unknown id counts as a typical one.
+
+    Also gives the sum of the mean factors that a user meets, which centering moves into the user's bias.
+    """
+    user, item = _means(list(inputs.tables), [rows.users, rows.items])
+    values = inputs.records.values
+    sums = map_blocks(_field_sums, values.vocabulary, rows.context_values, len(values.fields)).total()
+    means = np.vstack([user, item, sums[:, :-1] / sums[:, -1:]])
+    others = means.sum(axis=0) - means
+    fields = map_blocks(lambda table: 2 + table["field"], values.vocabulary)
+    centered = FMParameters(
+        map_blocks(_moved, rows.users, user, others[0]),
+        map_blocks(_moved, rows.items, item, others[1]),
+        map_blocks(_moved, rows.user_features, 0 * user, others[0]),
+        map_blocks(_moved, rows.item_features, 0 * item, others[1]),
+        map_blocks(lambda own, at: _moved(own, means[at], others[at]), rows.context_values, fields),
+    )
+    return centered, float(means[:, -1].sum() + dots(means, others).sum() / 2), others[0, :-1]
+
+
+def _field_sums(vocabulary: Table, rows: np.ndarray, fields: int) -> np.ndarray:
+    """Of the rows and then of ones, each counted by its size."""
+    return by_field(
+        vocabulary, np.column_stack([rows, np.ones(len(rows))]) * vocabulary["size"][:, None], fields
+    )
+
+
+def _moved(rows: np.ndarray, own: np.ndarray, others: np.ndarray) -> np.ndarray:
+    rows = rows - own.astype(np.float32)
+    rows[:, -1] += dots(rows, np.broadcast_to(others, rows.shape))
+    return rows
+
+
+def _assembled(
+    inputs: FMInputs,
+    units: Units,
+    rows: FMParameters,
+    described: list[Blocked[np.ndarray]],
+    newcomers: np.ndarray,
+) -> Parameters:
+    """`newcomers` are what the id of a user, and of an item, adds to its features if it has no history."""
+    users, items = (
+        units.columns(map_blocks(_whole, inputs.tables[at], rows[at], described[at], newcomers[at]))
+        | {KNOWN: map_blocks(lambda matrix: matrix.sizes, inputs.sides[at].matrix)}
+        for at in range(2)
+    )
+    tables = [
+        attach(map_blocks(Table.select, features.vocabulary), units.columns(part))
+        for features, part in zip(inputs.features, rows[2:], strict=True)
+    ]
+    joined = map_blocks(lambda *parts: Table.concat(parts).sorted(), *tables)
+    shared = {"mean": units.zero, "spread": units.spread, "newcomers": newcomers.tolist()}
+    return Parameters(users, items, shared, {FEATURES: joined})
+
+
+def _whole(table: Table, rows: np.ndarray, described: np.ndarray, newcomer: np.ndarray) -> np.ndarray:
+    return np.where(has_history(table)[:, None], rows, described + newcomer.astype(np.float32))

@@ -1,3 +1,0 @@
-"""Factorization machines."""
-
-MODELS = {"fm": "fm.FM"}

@@ -1,0 +1,1 @@
+"""Scorers, which propose and score candidates for a trained model."""

@@ -1,0 +1,31 @@
+"""Which items have enough ratings to be listed by their predicted rating.
+
+A prediction that rests on one or two votes is mostly noise, and the top of a list selects for lucky noise.
+Such items are left to the fallback, so that every listed score is still the model's prediction.
+"""
+
+import numpy as np
+import pyarrow as pa
+
+from spark_rec.engine.dataflow import Blocked, all_reduce, map_blocks
+from spark_rec.engine.tables import Table
+
+MIN_RATINGS = 5
+
+
+def supported(items: Blocked[Table]) -> Blocked[pa.Array]:
+    """Return the ids of the items that have enough ratings, or none and so only their features.
+
+    Where nearly all items have few ratings, half as many as the average rating's item has are enough.
+    """
+    return map_blocks(_supported, items, all_reduce(map_blocks(_moments, items)))
+
+
+def _moments(items: Table) -> np.ndarray:
+    counts = items["interactions"].astype(np.float64)
+    return np.array([counts.sum(), np.square(counts).sum()])
+
+
+def _supported(items: Table, moments: np.ndarray) -> pa.Array:
+    counts, typical = items["interactions"], moments[1] / max(moments[0], 1)
+    return items.ids.filter((counts >= min(MIN_RATINGS, typical / 2)) | (counts == 0))

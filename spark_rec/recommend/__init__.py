@@ -1,1 +1,0 @@
-"""Lists and predictions, written once for every model."""

@@ -1,0 +1,1 @@
+"""Running the engine's programs as Spark queries."""

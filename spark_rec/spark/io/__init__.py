@@ -1,0 +1,1 @@
+"""Files, scans and database statements, through Spark's JVM."""

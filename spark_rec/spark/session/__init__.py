@@ -1,0 +1,1 @@
+"""Starting, tuning and stopping a command's own Spark session."""

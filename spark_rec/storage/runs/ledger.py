@@ -1,0 +1,142 @@
+"""The record of the runs in an output folder. Only a run that is recorded here is ever deleted."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from spark_rec.spark.io.files import Location, reason
+from spark_rec.storage.names import LEDGER, RUNS, names_in
+from spark_rec.storage.redaction import redact
+from spark_rec.storage.runs.contents import delete_contents
+from spark_rec.storage.runs.durability import write_durably
+from spark_rec.storage.runs.identity import slug
+from spark_rec.storage.runs.leases import exclusive, is_held
+from spark_rec.storage.runs.records import Change, Record, read
+from spark_rec.storage.sinks import Sink
+
+log = logging.getLogger(__name__)
+
+RUN_PATIENCE_SECONDS = 24 * 3600.0
+
+
+class Ledger:
+    """`_runs/_ledger/` holds `<folder>.started` for each folder under `_runs/`, and `<folder>.finished` once
+    its run has finished. `<folder>.contents` lists what the run wrote.
+
+    `.started` comes before the folder and goes after it, so no crash leaves a folder unowned. The `.finished`
+    of a run that was given an id stays for good.
+    """
+
+    def __init__(self, output: Location) -> None:
+        self.names = names_in(output)
+        self.folder = output / LEDGER
+        self._runs = output / RUNS
+
+    @contextmanager
+    def lock(self, owner: str) -> Iterator[None]:
+        """One job at a time changes anything. It first completes what a dead job had committed."""
+        self.folder.make_folder()
+        with exclusive(self.folder, owner):
+            self._settle()
+            yield
+
+    def record(self, folder: str) -> Record | None:
+        change, file = self.names.pending(), self.folder / f"{folder}.finished"
+        for record in change.records if change else ():
+            if record.folder == folder:
+                return record
+        return (read(Record, file) or self._bare(folder, file)) if file.exists() else None
+
+    def kept(self) -> list[Record]:
+        """The finished runs that are not pruned, oldest first."""
+        return sorted(filter(None, map(self.record, self._started())), key=lambda record: record.finished)
+
+    def is_kept(self, record: Record) -> bool:
+        return (self.folder / f"{record.folder}.started").exists()
+
+    def current(self, name: str) -> Record | None:
+        """The run that a name leads to."""
+        folder = self.names.run_of(name)
+        return (self.record(folder) or self._bare(folder, self._runs)) if folder else None
+
+    def find(self, run_id: str) -> Record | None:
+        """The finished run of this id, pruned or not."""
+        change, stem = self.names.pending(), slug(run_id)
+        folders = [file.name.removesuffix(".finished") for file in self.folder.children(f"{stem}*.finished")]
+        records = [*(change.records if change else ()), *map(self.record, folders)]
+        return next((record for record in records if record and record.run_id == run_id), None)
+
+    def apply(self, change: Change, sinks: Mapping[str, Sink]) -> None:
+        """Move the tables of `sinks`, and then the names, or after an error neither. Needs the lock."""
+        earlier = {name: self.names.run_of(name) for name in change.moves.keys() & sinks.keys()}
+        moved = []
+        try:
+            for name in earlier:
+                sinks[name].publish(self.names.folder(change.moves[name], name), change.moves[name])
+                moved.append(name)
+            self.names.commit(change)
+        except BaseException:
+            with housekeeping("put everything back"):
+                for name in moved if self.names.pending() is None else ():
+                    if run := earlier[name]:
+                        sinks[name].publish(self.names.folder(run, name), run)
+            with housekeeping("tidy the names"):
+                self._settle()
+            raise
+        with housekeeping("bring the ledger up to date"):
+            self._settle()
+
+    def prune(self, keep: int | None = None) -> None:
+        """Delete what dead jobs left and, given `keep`, the runs before the last few. Needs the lock."""
+        records = self.kept()
+        spared = set(self.names.runs().values())
+        for main in {record.main for record in records}:
+            runs = [record for record in records if record.main == main]
+            # Backfills and bad runs never crowd out the runs that a rollback goes back to.
+            for group in (runs, [record for record in runs if record.state == "published"]):
+                spared.update(record.folder for record in (group[-keep:] if keep else group))
+        finished = {record.folder for record in records}
+        for folder, started in self._started().items():
+            if folder not in spared and (folder in finished or not is_held(started, RUN_PATIENCE_SECONDS)):
+                self.delete(folder)
+
+    def delete(self, folder: str) -> None:
+        """Delete a folder under `_runs/`, unless a catalog table reads from it."""
+        if (self._runs / folder).children("_pin-*"):
+            return
+        record = self.record(folder)
+        delete_contents(self._runs / folder, self.folder / f"{folder}.contents")
+        # The listing goes last, because a folder that is in the ledger without one is deleted whole.
+        for kind in (
+            "claim",
+            *(["finished"] if record and record.run_id == folder else []),
+            "started",
+            "contents",
+        ):
+            (self.folder / f"{folder}.{kind}").delete()
+
+    def _settle(self) -> None:
+        self.names.straighten()
+        if change := self.names.pending():
+            for record in change.records:
+                write_durably(self.folder / f"{record.folder}.finished", record.model_dump_json())
+            self.names.forget()
+
+    def _bare(self, folder: str, stamp: Location) -> Record:
+        """A run with an empty `.finished`, or none, as after a damaged one was deleted."""
+        names = [entry.name for entry in (self._runs / folder).children("[a-z]*") if entry.name != "scratch"]
+        names.sort(key=lambda name: name == "model")
+        return Record(folder=folder, run_id=folder, names=names, finished=stamp.modified())
+
+    def _started(self) -> dict[str, Location]:
+        files = self.folder.children("[0-9A-Za-z]*.started")
+        return {file.name.removesuffix(".started"): file for file in files}
+
+
+@contextmanager
+def housekeeping(task: str) -> Iterator[None]:
+    """Trouble with tidying must neither fail a published run nor hide why a run failed."""
+    try:
+        yield
+    except Exception as error:
+        log.warning("Could not %s: %s", task, redact(reason(error)))
