@@ -79,7 +79,7 @@ class Recommender:
             saved = read_model(runner, os.fspath(warm_start)) if warm_start else None
             fitted = runner.run(
                 lambda blocks: fit(
-                    blocks, model, history, seed, saved.restore(blocks) if saved else None, extras
+                    blocks, model, history, seed, Fitted.of(*saved.restore(blocks)) if saved else None, extras
                 )
             )
             fitted = replace(fitted, given=SideData(context=extras.context))
@@ -183,10 +183,10 @@ class Recommender:
                 rows = self._runner.run(
                     lambda _: map_blocks(lambda block: len(block.matrix.indices), seen).total()
                 )
-            tables = model_tables(self._fitted, rows)
+            tables = model_tables(self._fitted.trained, seen, rows)
             with replace_folder(self._runner.spark, os.fspath(path)) as folder:
                 write_outputs(self._runner, [(table, folder / name) for name, table in tables.items()])
-                write_description(folder, self._fitted, tables)
+                write_description(folder, self._fitted.trained, tables)
 
     def unpersist(self) -> None:
         """Release the model and every DataFrame that it has returned, as the end of a `with` block does.
@@ -200,7 +200,7 @@ class Recommender:
 
     def _learned(self, name: str) -> DataFrame:
         with self._lock:
-            return self._results.add(_frame(self._runner, model_tables(self._fitted)[name]))
+            return self._results.add(_frame(self._runner, model_tables(self._fitted.trained)[name]))
 
     def _lists(
         self,
@@ -250,7 +250,7 @@ def load(
         settings = saved.completing(settings)
         extras = read_side_tables(runner, tables, settings, saved.types, saved.extras.described)
         runner.lay_out(saved.size, saved.model.width)
-        fitted = runner.run(lambda blocks: saved.restore(blocks).with_extras(extras, None))
+        fitted = runner.run(lambda blocks: Fitted.of(*saved.restore(blocks)).with_extras(extras, None))
         return Recommender(runner, fitted, settings, tables)
 
 

@@ -53,7 +53,7 @@ class Start:
 
     def fitted(self, engine: Engine) -> tuple[Fitted, History | None]:
         """The model, and the history that is still to be folded into it."""
-        saved = self.saved.restore(engine) if self.saved else None
+        saved = Fitted.of(*self.saved.restore(engine)) if self.saved else None
         if self.seed is None:
             assert saved is not None
             return saved.with_extras(self.extras, self.history), self.history

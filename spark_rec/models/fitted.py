@@ -40,6 +40,10 @@ class Fitted:
     given: SideData = field(default_factory=SideData)
     """Links and features that came with a saved model, for the users that are folded in."""
 
+    @classmethod
+    def of(cls, trained: TrainedModel, history: Blocked[Block] | None) -> "Fitted":
+        return cls(trained, history, trained.types, trained.repeats)
+
     def with_extras(self, tables: SideTables, history: History | None) -> "Fitted":
         """The model with the new items of `tables`, ready for their new users."""
         trained = self.trained
@@ -202,4 +206,4 @@ def fit(
     trained, seen = train(model, data, seed, earlier.trained if earlier else None), seen or data.history
     if model.uses & data.extras.kinds:
         seen = map_blocks(_with_rows, seen, trained.users)
-    return Fitted(trained, seen, history.types, history.repeats)
+    return Fitted.of(replace(trained, types=history.types, repeats=history.repeats), seen)

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from spark_rec.dataset.dataset import Dataset, DatasetStats, count_by_user, pairs_only
 from spark_rec.dataset.feedback import Feedback, unclear_marker
@@ -53,6 +54,10 @@ class TrainedModel:
     table_rows: dict[str, int] = field(default_factory=dict)
     extras: SideData = field(default_factory=SideData)
     """What the model knows of its extras. Only `fold_in` finds their blocks here."""
+    types: dict[str, pa.DataType] = field(default_factory=dict)
+    """The types of the `user` and the `item` ids."""
+    repeats: str = "sum"
+    """The rule that merged repeated pairs in training, and so merges them in new histories."""
 
     @property
     def all_tables(self) -> tuple[Blocked[Table], ...]:

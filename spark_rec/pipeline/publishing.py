@@ -87,7 +87,7 @@ def publish(spark: SparkSession, job: Job, question: Question | None) -> dict[st
         fitted, answers, sample_data = runner.run(_program, start, asked, reporter.sampler)
         manifest = {
             "settings": job.model_dump(mode="json"),
-            "model": describe(fitted),
+            "model": describe(fitted.trained),
             "notes": fitted.trained.shared.get("notes", {}),
             "input": summary,
             "extras": fitted.trained.extras.counts,
@@ -155,11 +155,11 @@ def _check_metrics(spark: SparkSession, job: Job, gates: Gates) -> None:
 
 def _write(runner: Runner, run: Run, job: Job, fitted: Fitted, answers: dict[str, Output]) -> None:
     folder = run.location("model")
-    tables = model_tables(fitted) if "model" in run.names else {}
+    tables = model_tables(fitted.trained) if "model" in run.names else {}
     outputs = [(output, run.location(name)) for name, output in answers.items()]
     write_outputs(runner, outputs + [(table, folder / name) for name, table in tables.items()])
     if tables:
-        write_description(folder, fitted, tables)
+        write_description(folder, fitted.trained, tables)
         model, heading = fitted.trained.model, "The job behind this model, with the model's settings pinned."
         (folder / _JOB).write_text(job_text(job, model.name, model.model_dump(mode="json"), heading))
 

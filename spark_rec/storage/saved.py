@@ -24,7 +24,6 @@ from spark_rec.engine.tables import Table, build_table
 from spark_rec.errors import DataError
 from spark_rec.models import model_class
 from spark_rec.models.base import Model
-from spark_rec.models.fitted import Fitted
 from spark_rec.models.trained import TrainedModel, checked
 from spark_rec.ranking.output import Output
 from spark_rec.spark.execution.runner import Runner
@@ -39,19 +38,21 @@ _ROLES = {"users": "user", "items": "item"}
 _ROWS_PER_BATCH = 1 << 14
 
 
-def model_tables(fitted: Fitted, history_rows: int | None = None) -> dict[str, Output]:
+def model_tables(
+    trained: TrainedModel, history: Blocked[Block] | None = None, history_rows: int | None = None
+) -> dict[str, Output]:
     """What a saved model holds besides `model.json`, by folder. With `history_rows`, that includes them."""
-    trained, tables = fitted.trained, {}
+    tables = {}
     for (name, role), blank in zip(_ROLES.items(), trained.schemas, strict=True):
         rows = getattr(trained.shape, name)
-        tables[name] = _output(getattr(trained, name), blank, role, fitted.types[role], rows)
+        tables[name] = _output(getattr(trained, name), blank, role, trained.types[role], rows)
     for name, table in trained.tables.items():
         tables[name] = _output(
             table, trained.table_schemas[name], "id", pa.string(), trained.table_rows[name]
         )
-    if history_rows is not None and fitted.history:
-        schema = pa.schema({**fitted.types, "value": pa.float32(), "seen": pa.bool_()})
-        tables["history"] = Output(fitted.history, _history_rows, schema, {"rows": history_rows})
+    if history_rows is not None and history:
+        schema = pa.schema({**trained.types, "value": pa.float32(), "seen": pa.bool_()})
+        tables["history"] = Output(history, _history_rows, schema, {"rows": history_rows})
     return tables
 
 
@@ -86,15 +87,14 @@ def _history_entries(rows: pa.Table) -> Entries:
     return replace(Entries.of(rows), seen=None if seen is None or seen.all() else seen)
 
 
-def describe(fitted: Fitted) -> dict[str, Any]:
+def describe(trained: TrainedModel) -> dict[str, Any]:
     """A model's settings and what it was trained on, for `model.json` and for manifests."""
-    trained = fitted.trained
     return {
         "name": trained.model.name,
         "settings": trained.model.model_dump(mode="json"),
         "seed": trained.seed,
         "feedback": asdict(trained.feedback),
-        "duplicates": fitted.repeats,
+        "duplicates": trained.repeats,
         "shape": asdict(trained.shape),
         "training": trained.training,
         "context": list(trained.extras.context),
@@ -102,7 +102,7 @@ def describe(fitted: Fitted) -> dict[str, Any]:
     }
 
 
-def write_description(folder: Location, fitted: Fitted, tables: dict[str, Output]) -> None:
+def write_description(folder: Location, trained: TrainedModel, tables: dict[str, Output]) -> None:
     """Call it once the tables are written: a folder with this file is a whole model."""
     listed = {
         name: table.summary | {"schema": spark_schema(table.schema).jsonValue()}
@@ -110,8 +110,8 @@ def write_description(folder: Location, fitted: Fitted, tables: dict[str, Output
     }
     description = {
         "format_version": FORMAT_VERSION,
-        **describe(fitted),
-        "shared": fitted.trained.shared,
+        **describe(trained),
+        "shared": trained.shared,
         "tables": listed,
     }
     (folder / _DESCRIPTION).write_text(json.dumps(description, indent=2) + "\n")
@@ -138,7 +138,7 @@ class Saved:
         context, half_life = list(self.extras.context) or settings.context, self.feedback.half_life
         return settings.model_copy(update={"context": context, "half_life": settings.half_life or half_life})
 
-    def restore(self, engine: Engine) -> Fitted:
+    def restore(self, engine: Engine) -> tuple[TrainedModel, Blocked[Block] | None]:
         facts = self.description
         tables = {
             name: build_table(
@@ -155,7 +155,7 @@ class Saved:
             self.model, self.feedback, self.shape, facts["seed"], users, items, facts["shared"], ()
         )
         trained = replace(trained, training=facts.get("training", {}), tables=tables, extras=self.extras)
-        return Fitted(checked(trained), history, self.types, facts["duplicates"])
+        return replace(checked(trained), types=self.types, repeats=facts["duplicates"]), history
 
 
 def read_model(runner: Runner, path: str, history: bool = False) -> Saved:

@@ -64,7 +64,7 @@ def test_audiences_may_hold_those_who_only_viewed():
 def test_a_saved_history_gives_the_same_lists(marked):
     local = Local(sr.IALS(rank=2, iterations=2), SHOP if marked else SEEN, EVENTS)
     fitted, before = local.fitted, local.recommend(explain=True)
-    trained, outputs = fitted.trained, model_tables(fitted, 0)
+    trained, outputs = fitted.trained, model_tables(fitted.trained, fitted.history, 0)
     chunks = {
         name: [rows for part in output.parts.collect() for rows in output.as_rows(part)]
         for name, output in outputs.items()
@@ -72,10 +72,10 @@ def test_a_saved_history_gives_the_same_lists(marked):
     if not marked:
         chunks["history"] = [rows.drop_columns("seen") for rows in chunks["history"]]
     summaries = {name: output.summary for name, output in outputs.items()}
-    description = describe(fitted) | {"shared": trained.shared, "tables": summaries}
+    description = describe(trained) | {"shared": trained.shared, "tables": summaries}
     sources = {name: Source(own) for name, own in chunks.items()}
     saved = Saved(
         trained.model, trained.feedback, trained.shape, fitted.types, description, sources, trained.extras
     )
-    local.fitted = saved.restore(local.engine)
+    local.fitted = fitted.of(*saved.restore(local.engine))
     pd.testing.assert_frame_equal(local.recommend(explain=True), before)

@@ -25,7 +25,7 @@ def losses(fitted):
 def test_each_loss_is_reported_and_described(caplog):
     with caplog.at_level(logging.INFO, "spark_rec"):
         fitted = Local(BiasedMF(solver="als", iterations=3), RATINGS)
-    described = json.loads(json.dumps(describe(fitted.fitted)))["training"]["losses"]
+    described = json.loads(json.dumps(describe(fitted.trained)))["training"]["losses"]
     notes = [(record.done, record.note) for record in caplog.records if hasattr(record, "note")]
     assert notes == [(done, f"loss {described[done - 1]:.5g}") for done in (1, 2, 3)]
 

@@ -97,7 +97,13 @@ def test_a_run_shows_what_its_side_tables_lost(table, title):
     fitted = Local(model_class("popular")(), ROWS, links=[(0, 0), (0, 1), (1, 999)]).fitted
     fitted.trained.extras.counts["input.links"]["skipped"] = {"no user": {"rows": 3, "samples": [", 8"]}}
     settings = load_job(None).model_dump(mode="json")
-    manifest = {"model": describe(fitted), "settings": settings, "notes": {}, "input": None, "seconds": {}}
+    manifest = {
+        "model": describe(fitted.trained),
+        "settings": settings,
+        "notes": {},
+        "input": None,
+        "seconds": {},
+    }
     text = Parsed(
         run_page(manifest | table | {"run_id": "first"}, UserSampler(1, 0).of_run(fitted, table))
     ).text
