@@ -18,7 +18,7 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[2]
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 BENCHMARKS = ROOT / "docs" / "benchmarks.md", ROOT / "docs" / "quality.md"
 HOW_TO = ROOT / "docs" / "adding-a-model.md"
 _MARK = re.compile(r"<!-- (?:(not run|file): (.+)|(output)) -->")
@@ -30,7 +30,7 @@ class Block:
     language: str
     text: str
     role: str
-    """`run`, or the mark."""
+    """This is `run` for a block with no mark, and otherwise the mark."""
     detail: str | None = None
 
 
@@ -50,7 +50,7 @@ def blocks(page):
 
 
 def commands(text):
-    """The words of each command, less comments and leading variables."""
+    """Yield the words of each command, without comments and leading variables."""
     for line in text.replace("\\\n", " ").splitlines():
         # shlex would also take the `#` inside a word for a comment.
         if words := shlex.split(re.sub(r"(^|\s)#.*|^(\w+=\S*\s+)+", "", line)):
@@ -67,7 +67,7 @@ def links(page):
 
 
 def anchors(page):
-    """As GitHub makes them from the headings."""
+    """Return the anchors that GitHub makes from the page's headings."""
     tokens = _tokens(page)
     titles = [tokens[at + 1].content for at, token in enumerate(tokens) if token.type == "heading_open"]
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}

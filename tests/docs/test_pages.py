@@ -31,8 +31,8 @@ def check_spark_rec(name, *arguments):
     if "assignments" in given:
         flags = {key: value for key, _ in fields() if (value := given.get(key.replace(".", "_")))}
         # A job file that an earlier block writes is checked where that block stands, or by running it.
-        names = given["job_file"], f"conf/{given['job_file']}"
-        file = next((ROOT / each for each in names if each and (ROOT / each).is_file()), None)
+        paths = given["job_file"], f"conf/{given['job_file']}"
+        file = next((ROOT / path for path in paths if path and (ROOT / path).is_file()), None)
         check_job(file, given["assignments"], flags)
 
 
@@ -112,7 +112,7 @@ def test_the_code_cites_pages_that_exist():
         file for folder in ("spark_rec", "benchmarks", "tests") for file in ROOT.glob(f"{folder}/**/*.py")
     ]
     text = "".join(file.read_text() for file in [*files, *JOB_FILES])
-    assert [name for name in re.findall(r"\bdocs/[\w-]+\.md", text) if not (ROOT / name).exists()] == []
+    assert [name for name in re.findall(r"\bdocs/[\w/-]+\.md", text) if not (ROOT / name).exists()] == []
 
 
 @each_page
@@ -140,6 +140,17 @@ def test_the_how_to_counts_its_files_and_lines():
     assert f"{len(new)} new file of {lines} lines, and {registry} line in the registry" in HOW_TO.read_text()
 
 
+def test_the_architecture_page_names_code_that_exists():
+    text = (ROOT / "docs" / "architecture.md").read_text()
+    files = re.findall(r"`([\w/]+\.py)`", text)
+    assert [file for file in files if not (ROOT / "spark_rec" / file).is_file()] == []
+    trace = text.partition("## One job, from file to table")[2].partition("\n## ")[0]
+    names = {part for name in re.findall(r"`([\w.]+)(?<!\.py)`", trace) for part in name.split(".")}
+    source = "".join(file.read_text() for file in ROOT.glob("spark_rec/**/*.py"))
+    assert names
+    assert names - set(re.findall(r"(?:def|class) (\w+)", source)) == set()
+
+
 def test_the_worked_layout_is_the_engines():
     [diagram] = blocks(ROOT / "docs" / "architecture.md")
     (items, *users), (_, *arrays) = zip(*(line.split("|") for line in diagram.text.splitlines()), strict=True)
@@ -152,4 +163,4 @@ def test_the_worked_layout_is_the_engines():
     built = history(ratings).records(ThreadEngine(2, 1 << 30, 1)).collect()
     for name, *shown in (re.split(r" {2,}", line.strip()) for line in arrays):
         actual = [getattr(block if "ids" in name else block.matrix, name).tolist() for block in built]
-        assert shown == [" ".join(str(each).removesuffix(".0") for each in part) for part in actual], name
+        assert shown == [" ".join(str(cell).removesuffix(".0") for cell in part) for part in actual], name
