@@ -14,7 +14,7 @@ from spark_rec.spark.io.files import Location
 from spark_rec.spark.session.builder import open_session
 from spark_rec.spark.types import column
 from spark_rec.storage.manifest import TABLES, manifest_in, table_of
-from spark_rec.storage.names import behind
+from spark_rec.storage.names import resolve_location
 from spark_rec.storage.runs.local import LocalLocation
 
 _BECAUSE = {"items": "Because you liked {}.", "users": "Because similar users liked it: {}."}
@@ -31,7 +31,7 @@ def show(folder: str, users: Sequence[str] = ()) -> None:
 
 
 def _show(folder: Location, users: Sequence[str]) -> None:
-    table = behind(next((folder / name for name in TABLES if (folder / name).exists()), folder))
+    table = resolve_location(next((folder / name for name in TABLES if (folder / name).exists()), folder))
     if not table.children("*.parquet") or not (name := table_of(manifest := manifest_in(table))):
         raise DataError(
             f"{folder.shown} holds no table of lists or predictions. Name the folder that was given to "

@@ -179,20 +179,37 @@ def names_in(output: Location) -> Names:
 
 
 def resolve(spark: SparkSession, path: str) -> Location:
-    return behind(Location(spark, path))
+    """Return the run's own folder for a published table or model. Its contents never change.
+
+    Args:
+        spark: The session whose Hadoop configuration reaches `path`.
+        path: A published name, such as `hdfs:///out/recommendations`. A plain copy resolves to itself.
+
+    Returns:
+        The folder. Its `for_reader` is the path to give to `spark.read`.
+
+    Raises:
+        DataError: Nothing is published at `path`.
+    """
+    return resolve_location(Location(spark, path))
 
 
-def behind(name: Location) -> Location:
-    """The unchanging folder behind a published name, or `name` itself if it is a plain copy."""
-    folder = name.real()
-    # A local folder has pointers when it is a download of a whole output folder.
-    pointers = Pointers(folder.parent)
-    is_name = folder.children(_POINTER) or not folder.children()
-    if is_name and (run := pointers.run_of(folder.name)):
-        folder = pointers.folder(run, folder.name)
+def resolve_location(name: Location) -> Location:
+    """Do the same as `resolve`, for a `Location`."""
+    folder = follow(name)
     if not folder.children():
         raise DataError(
             f"There is no table or model at {name.shown}: {folder.shown} is missing, empty or not a folder. "
             "Check the path, or run the job that publishes it."
         )
     return folder
+
+
+def follow(name: Location) -> Location:
+    """Return the target of a symlink or a pointer, which may not exist. Any other path is its own target."""
+    folder = name.real()
+    # A local folder has pointers when it is a download of a whole output folder.
+    pointers = Pointers(folder.parent)
+    is_name = folder.children(_POINTER) or not folder.children()
+    run = pointers.run_of(folder.name) if is_name else None
+    return pointers.folder(run, folder.name) if run else folder

@@ -10,15 +10,17 @@ from spark_rec.data.readers.columnar import frame_scan
 from spark_rec.engine.dataflow import map_blocks
 from spark_rec.engine.settings import EngineSettings
 from spark_rec.engine.sizing import Size
-from spark_rec.errors import GateError
+from spark_rec.errors import DataError, GateError
 from spark_rec.ranking.output import Output
 from spark_rec.spark.execution.runner import Runner
 from spark_rec.spark.io.files import Location
 from spark_rec.spark.session.conf import overriding
-from spark_rec.storage.names import resolve
+from spark_rec.storage.names import Links, Pointers, resolve
 from spark_rec.storage.runs.run import Run
 from spark_rec.storage.settings import OutputSettings
-from spark_rec.storage.tables import write_outputs
+from spark_rec.storage.tables import read, write_outputs
+from tests.storage.killing import Killed
+from tests.storage.tiny import publish
 
 PLAIN = pa.table({"id": [0, 1, 2], "name": ["é", None, ""], "factors": [[0.5, 1.5], [], [2.0]]})
 DATED = PLAIN.append_column("day", pa.array([datetime.date(2024, 2, 29)] * 3))
@@ -62,6 +64,31 @@ def test_odd_characters_in_the_output_path(spark, runner, store):
     assert (
         runner.read_rows(frame_scan(spark.read.parquet(resolve(spark, f"{output}/table").for_reader)))[1] == 3
     )
+    assert read(spark, f"{output}/table").columns == PLAIN.column_names
+
+
+def test_read_keeps_to_one_run_and_follows_an_unfinished_switch(spark, store, monkeypatch):
+    def die_once_committed(names):
+        if names.pending():
+            raise Killed
+
+    publish(spark, store.uri, "old", ["recommendations", "model"])
+    old = read(spark, f"{store.uri}/recommendations")
+    for kind in (Links, Pointers):
+        monkeypatch.setattr(kind, "straighten", die_once_committed)
+    with pytest.raises(Killed):
+        publish(spark, store.uri, "new", ["recommendations", "model"])
+    assert [row.text for row in old.union(read(spark, store.uri)).collect()] == ["old", "new"]
+
+
+def test_read_says_why_a_path_is_not_one_table(spark, store):
+    publish(spark, store.uri, "trained", ["model"])
+    for name, cause in [("", "no published table"), ("model", "a saved model"), ("audiences", "is missing")]:
+        with pytest.raises(DataError, match=cause):
+            read(spark, f"{store.uri}/{name}")
+    publish(spark, store.uri, "both", ["recommendations", "audiences"])
+    with pytest.raises(DataError, match="several tables: recommendations, audiences"):
+        read(spark, store.uri)
 
 
 def test_a_wrong_count_is_a_gate_and_part_names_never_repeat(spark, runner, tmp_path):
