@@ -14,7 +14,7 @@ _SECONDS_BETWEEN_LINES = 5
 
 @contextmanager
 def showing_progress() -> Iterator[None]:
-    handler = _Bars() if sys.stderr.isatty() else _Lines()
+    handler = _BarHandler() if sys.stderr.isatty() else _LineHandler()
     try:
         with listening(handler):
             yield
@@ -26,7 +26,7 @@ def _text(record: logging.LogRecord) -> str:
     return ("Warning: " if record.levelno >= logging.WARNING else "") + redact(record.getMessage())
 
 
-class _Lines(logging.Handler):
+class _LineHandler(logging.Handler):
     def __init__(self) -> None:
         super().__init__(logging.INFO)
         self._last = time.monotonic()
@@ -37,8 +37,8 @@ class _Lines(logging.Handler):
             print(time.strftime("%H:%M:%S"), _text(record), file=sys.stderr, flush=True)
 
 
-class _Bars(logging.Handler):
-    """A bar for the current stage, with the other records printed above it."""
+class _BarHandler(logging.Handler):
+    """Shows a bar for the current stage, and prints the other records above it."""
 
     def __init__(self) -> None:
         from rich import progress
@@ -59,17 +59,17 @@ class _Bars(logging.Handler):
         self._bars.start()
 
     def emit(self, record: logging.LogRecord) -> None:
-        facts, tasks = vars(record), self._bars.task_ids
-        if "done" in facts:
+        extra, tasks = vars(record), self._bars.task_ids
+        if "done" in extra:
             if tasks:
                 self._bars.update(
-                    tasks[-1], completed=facts["done"], total=facts["total"], note=facts["note"]
+                    tasks[-1], completed=extra["done"], total=extra["total"], note=extra["note"]
                 )
             return
-        if "seconds" in facts and tasks:
+        if "seconds" in extra and tasks:
             self._bars.remove_task(tasks[-1])
-        elif "stage" in facts:
-            self._bars.add_task(facts["stage"], total=None, note="")
+        elif "stage" in extra:
+            self._bars.add_task(extra["stage"], total=None, note="")
         if record.levelno >= logging.INFO:
             self._bars.console.print(_text(record), markup=False, highlight=False, emoji=False)
 

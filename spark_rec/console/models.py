@@ -1,4 +1,4 @@
-"""The list of the models, and each one's settings."""
+"""Prints the list of the models, and each one's settings."""
 
 from spark_rec.console.tables import print_table
 from spark_rec.models import REGISTRY, model_class

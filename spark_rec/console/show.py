@@ -1,4 +1,4 @@
-"""A look at a published folder."""
+"""Prints some rows of a published table."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -61,7 +61,7 @@ def _as_sentence(sentence: str, ids: Sequence[Any]) -> str:
 
 
 def _read(table: Location, manifest: dict[str, Any], users: Sequence[str]) -> list[dict[str, Any]]:
-    """A local table is read without Spark, so that it shows at once."""
+    """Return the rows to show. A local table is read without Spark, so that it shows at once."""
     if table.is_local:
         files = ds.dataset(table.local_path)
         key, limit = _key(manifest, files.schema.names)
@@ -75,7 +75,7 @@ def _read(table: Location, manifest: dict[str, Any], users: Sequence[str]) -> li
 
 
 def _key(manifest: dict[str, Any], columns: list[str]) -> tuple[str, int]:
-    """The column that `--user` matches, and how many rows a first look needs."""
+    """Return the column that `--user` matches, and how many rows to read if no user is given."""
     if "predictions" in manifest:
         return next((name for name in columns if role_of(name) == "user"), columns[0]), _ROWS
     return columns[0], _USERS * manifest["settings"]["recommend"]["top_n"]

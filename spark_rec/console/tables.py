@@ -1,4 +1,4 @@
-"""Results as tables on stdout. Every cell is plain text, whatever brackets an id holds."""
+"""Prints results as tables on stdout. Every cell is plain text, whatever brackets an id holds."""
 
 import sys
 from collections.abc import Iterable, Sequence
@@ -26,5 +26,5 @@ def _cell(value: Any) -> str:
 
 
 def _printable(value: Any) -> str:
-    """Control characters spelled out, so that a terminal does not act on them."""
-    return "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in str(value))
+    """Return the text with control characters escaped, so that a terminal does not act on them."""
+    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in str(value))

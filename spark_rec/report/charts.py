@@ -17,14 +17,14 @@ class ChartAxis:
 
     @classmethod
     def over(cls, title: str, values: Iterable[float], whole: bool = False, unit: str = "") -> "ChartAxis":
-        """From a round number below the values to one above. With `whole`, ticks are integers."""
+        """Return an axis between round numbers around the values. With `whole`, its ticks are integers."""
         values = list(values)
         low, high = min(values), max(values)
         if high - low <= 1e-9 * abs(high):
             high = low + (abs(low) / 10 or 1)
         rough = max((high - low) / _TICKS, whole)
         power = 10.0 ** math.floor(math.log10(rough))
-        step = next(power * each for each in (1, 2, 5, 10) if power * each >= rough * 0.8)
+        step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough * 0.8)
         first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
         digits = max(0, -math.floor(math.log10(step) + 1e-9))
         ticks = {n * step: f"{n * step:,.{digits}f}{unit}" for n in range(first, last + 1)}
@@ -32,7 +32,7 @@ class ChartAxis:
 
     @classmethod
     def across(cls, title: str, labels: Sequence[str]) -> "ChartAxis":
-        """Categories, which stand at 0, 1, 2, ..."""
+        """Return an axis of categories, which stand at 0, 1, 2 and so on."""
         return cls(title, -0.5, len(labels) - 0.5, dict(enumerate(labels)))
 
     def at(self, value: float) -> float:
@@ -60,8 +60,9 @@ class Plot:
     series: list[Series]
 
     def labels(self) -> list[tuple[Series, float, int, int]]:
-        """Where the name of each series of one point goes: x, the side as 1 or -1, and a free y nearby."""
-        dots = [(self.x.at(each.points[0].x), 100 - self.y.at(each.points[0].y)) for each in self.series]
+        """Place the label of each one-point series. Return its x, its side as 1 or -1, and a free y."""
+        points = [series.points[0] for series in self.series]
+        dots = [(self.x.at(point.x), 100 - self.y.at(point.y)) for point in points]
         taken, placed = [(x, x, y) for x, y in dots], []
         for series, (x, y) in sorted(zip(self.series, dots, strict=True), key=lambda pair: pair[1][1]):
             width = _LETTER_WIDTH * (len(series.name) + 1)
@@ -91,8 +92,8 @@ class Bar:
 
 
 def scaled(bars: Sequence[Bar], from_zero: bool = True) -> list[tuple[Bar, Bar]]:
-    """Each bar, and the same in percent of an axis that holds them all."""
-    values = [each for bar in bars for each in (bar.value, *(bar.interval or ()))]
+    """Pair each bar with a copy in percent of an axis that holds them all."""
+    values = [value for bar in bars for value in (bar.value, *(bar.interval or ()))]
     low, high = min(values + [0] * from_zero), max(values)
     margin = 0 if from_zero else (high - low) / 20
     axis = ChartAxis("", low - margin, high + margin if high > low else low + 1, {})
@@ -105,7 +106,7 @@ def scaled(bars: Sequence[Bar], from_zero: bool = True) -> list[tuple[Bar, Bar]]
 
 
 def curve(x: str, y: str, values: Sequence[float], color: int) -> Plot:
-    """Values after the first, second, ... step."""
+    """Plot one value for each step, counting from 1."""
     points = [Point(step, value, f"{x} {step}: {value:.5g}") for step, value in enumerate(values, 1)]
     return Plot(
         ChartAxis.over(x, [0, len(values)], whole=True), ChartAxis.over(y, values), [Series(y, color, points)]
@@ -113,7 +114,7 @@ def curve(x: str, y: str, values: Sequence[float], color: int) -> Plot:
 
 
 def columns(x: str, y: str, counts: Mapping[str, int], ticks: Sequence[str] | None = None) -> Plot:
-    """A count for each category. `ticks` are shorter names, of which about six are shown."""
+    """Plot a count for each category. `ticks` are shorter names, of which about six are shown."""
     names, every = list(ticks or counts), math.ceil(len(counts) / 6)
     points = [Point(at, count, f"{name}: {count:,} {y}") for at, (name, count) in enumerate(counts.items())]
     up = ChartAxis.over(y, [0, *counts.values()], whole=True)
@@ -124,8 +125,8 @@ def columns(x: str, y: str, counts: Mapping[str, int], ticks: Sequence[str] | No
     )
 
 
-def doublings(x: str, y: str, counts: Sequence[int]) -> Plot:
-    """`counts` are of the sizes 0, 1, 2 to 3, 4 to 7, and so on."""
+def size_histogram(x: str, y: str, counts: Sequence[int]) -> Plot:
+    """Plot the `counts` of the sizes 0, 1, 2 to 3, 4 to 7, and so on."""
     used = [at for at, count in enumerate(counts) if count]
     spans = {at: (2**at // 2, 2**at - 1) for at in range(used[0], used[-1] + 1)}
     named = {f"{a:,}" if a == b else f"{a:,} to {b:,}": counts[at] for at, (a, b) in spans.items()}
@@ -133,7 +134,7 @@ def doublings(x: str, y: str, counts: Sequence[int]) -> Plot:
 
 
 def compact(number: float) -> str:
-    """Such as 950, 1.5k or 20M."""
+    """Format a number briefly, as 950, 1.5k or 20M."""
     for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
         if number >= size:
             return f"{round(number / size, 1 if number < 10 * size else 0):g}{suffix}"

@@ -8,7 +8,7 @@ from spark_rec.metrics.definitions import RANKING, Metric
 from spark_rec.report.charts import Bar, ChartAxis, Plot, Point, Series
 
 _ACCURACY = ("ndcg", "recall", "rmse", "auc", *RANKING, "mae")  # in the order in which they head the page
-_CHARTED, _LEADERS = 3, 3
+_CHARTED, _BEST_MODELS = 3, 3
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,9 @@ class ModelComparison:
 
     @property
     def metrics(self) -> list[str]:
-        """All that were measured, those of lists first."""
-        names = dict.fromkeys(name for each in self.evaluation.results.values() for name in each.estimates)
+        """Return the metrics that were measured, the ranking metrics first."""
+        results = self.evaluation.results.values()
+        names = dict.fromkeys(name for result in results for name in result.estimates)
         return sorted(filter(self.estimates, names), key=lambda name: Metric.parse(name).of_ratings)
 
     @property
@@ -30,15 +31,15 @@ class ModelComparison:
         return sorted(self.metrics, key=_precedence)[:_CHARTED]
 
     @property
-    def leaders(self) -> list[str]:
-        """The models whose sample lists are shown: the best few."""
-        ranked = [label for metric in self.headlines for label in self.estimates(metric)]
+    def best_models(self) -> list[str]:
+        """Return the few best models, whose sample lists are shown."""
+        ranked = [label for metric in self.main_metrics for label in self.estimates(metric)]
         samples = self.evaluation.samples
-        return [label for label in dict.fromkeys([*ranked, *samples]) if label in samples][:_LEADERS]
+        return [label for label in dict.fromkeys([*ranked, *samples]) if label in samples][:_BEST_MODELS]
 
     @property
-    def headlines(self) -> list[str]:
-        """The leading metric of lists and that of ratings, where there is one."""
+    def main_metrics(self) -> list[str]:
+        """Return the main ranking metric and the main rating metric, where there is one."""
         kinds: dict[bool, str] = {}
         for metric in map(Metric.parse, sorted(self.metrics, key=_precedence)):
             if metric.name in _ACCURACY:
@@ -46,7 +47,7 @@ class ModelComparison:
         return list(kinds.values())
 
     def estimates(self, metric: str) -> dict[str, Estimate]:
-        """Of the models that it applies to, the best first."""
+        """Return each model's estimate of the metric, the best first."""
         found = [
             (label, result.estimates[metric])
             for label, result in self.evaluation.results.items()
@@ -61,37 +62,37 @@ class ModelComparison:
 
     def bars(self, metric: str) -> list[Bar]:
         return [
-            Bar(label, self.colors[label], each.value, _interval(each))
-            for label, each in self.estimates(metric).items()
+            Bar(label, self.colors[label], estimate.value, _interval(estimate))
+            for label, estimate in self.estimates(metric).items()
         ]
 
-    def leads(self, metric: str) -> list[Difference]:
-        """The best model against each other one, the closest first."""
+    def paired_tests(self, metric: str) -> list[Difference]:
+        """Return the tests of the best model against each other one, the closest first."""
         order = list(self.estimates(metric))
-        own = [
-            each for each in self.evaluation.differences if (each.metric, each.model) == (metric, order[0])
+        tests = [
+            test for test in self.evaluation.differences if test.metric == metric and test.model == order[0]
         ]
-        return sorted(own, key=lambda each: order.index(each.other))
+        return sorted(tests, key=lambda test: order.index(test.other))
 
     def tradeoff(self) -> Plot | None:
-        """Accuracy against coverage."""
-        accuracy = next((name for name in self.headlines if not Metric.parse(name).of_ratings), None)
+        """Plot accuracy against coverage."""
+        accuracy = next((name for name in self.main_metrics if not Metric.parse(name).of_ratings), None)
         coverages = [name for name in self.metrics if Metric.parse(name).name == "coverage"]
         if accuracy is None or not coverages:
             return None
         coverage = min(coverages, key=lambda name: Metric.parse(name).k != Metric.parse(accuracy).k)
         covered, series = self.estimates(coverage), []
-        for label, each in self.estimates(accuracy).items():
+        for label, estimate in self.estimates(accuracy).items():
             if label in covered:
                 share = covered[label].value
-                tip = f"{label}: {accuracy} {each.value:.4f}, {coverage} {share:.1%}"
-                series.append(Series(label, self.colors[label], [Point(100 * share, each.value, tip)]))
-        points = [each.points[0] for each in series]
+                tip = f"{label}: {accuracy} {estimate.value:.4f}, {coverage} {share:.1%}"
+                series.append(Series(label, self.colors[label], [Point(100 * share, estimate.value, tip)]))
+        points = [model.points[0] for model in series]
         x = ChartAxis.over(f"{coverage}: items in any list", [0, *(point.x for point in points)], unit="%")
         return Plot(x, ChartAxis.over(accuracy, [0, *(point.y for point in points)]), series)
 
     def by_history(self, metric: str) -> dict[str, dict[str, float]]:
-        """{model: {history size: value}}, with only what could be measured."""
+        """Return {model: {history size: value}}, with only what could be measured."""
         found = {
             label: {size: value for size, value in result.by_history[metric].items() if math.isfinite(value)}
             for label, result in self.evaluation.results.items()
@@ -112,9 +113,9 @@ class ModelComparison:
                 if size in values
             ]
             series.append(Series(label, self.colors[label], points))
-        if all(len(each.points) < 2 for each in series):
+        if all(len(line.points) < 2 for line in series):
             return None
-        heights = [point.y for each in series for point in each.points]
+        heights = [point.y for line in series for point in line.points]
         floor = [] if Metric.parse(metric).of_ratings else [0]
         x = ChartAxis.across("items in the user's history", self.sizes)
         return Plot(x, ChartAxis.over(metric, heights + floor), series)

@@ -20,7 +20,7 @@ from spark_rec.storage.manifest import table_of
 from spark_rec.storage.redaction import redact
 
 MARK = '<!doctype html><meta name="generator" content="spark-rec">'
-"""How every report starts, which tells one from a user's own file."""
+"""Every report starts with this text, which tells it apart from a user's own file."""
 
 _LONGEST_TEXT = 120
 
@@ -30,7 +30,7 @@ def evaluation_page(evaluation: Evaluation, settings: Mapping[str, Any], seconds
     return _render(
         "evaluation.html",
         {label: vars(result) for label, result in evaluation.results.items()},
-        {label: evaluation.samples[label] for label in comparison.leaders},
+        {label: evaluation.samples[label] for label in comparison.best_models},
         {"input.path": evaluation.input, "evaluate.test": evaluation.test_input},
         seconds,
         evaluation=evaluation,
@@ -63,7 +63,7 @@ def _render(
     seconds: Mapping[str, float],
     **facts: Any,
 ) -> str:
-    """`models` and `samples_by_model` are by label. `tables` are the summaries of what was read, by key."""
+    """Fill the template. Models and samples are keyed by label, and input summaries by their setting."""
     sample_data = next(iter(samples_by_model.values()))
     page = _templates().get_template(template)
     return MARK + page.render(
@@ -72,7 +72,7 @@ def _render(
         colors={label: number for number, label in enumerate(models)},
         samples_by_model=samples_by_model,
         sample_data=sample_data,
-        tables={key: summary for key, summary in {**tables, **sample_data.extras}.items() if summary},
+        tables={key: summary for key, summary in {**tables, **sample_data.side_tables}.items() if summary},
         stages=[charts.Bar(name, 0, took) for name, took in seconds.items() if name != "Total"],
         total=seconds.get("Total"),
         now=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
@@ -90,13 +90,14 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"figure": _figure, "short": _short, "keys": _keys}
-    environment.globals |= {"charts": charts, "duration": _duration, "assigned": _assigned, "trials": _trials}
+    environment.filters |= {"figure": _figure, "short": _short, "flatten": _flatten}
+    environment.filters |= {"assignments": _assignments, "trial_bars": _trial_bars}
+    environment.globals |= {"charts": charts, "duration": _duration}
     return environment
 
 
 def _without_secrets(value: Any) -> Any:
-    """Every value that a template prints comes through here. Markup is made of values that already have."""
+    """Redact a value that a template prints. Markup is built from values that are already redacted."""
     return value if isinstance(value, Markup) else redact(value)
 
 
@@ -120,34 +121,34 @@ def _duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.1f} min"
 
 
-def _trials(search: Mapping[str, Any]) -> list[charts.Bar]:
-    """The trials of one of `auto`'s searches, the best first, with a color for each model."""
+def _trial_bars(search: Mapping[str, Any]) -> list[charts.Bar]:
+    """Return the trials of one of `auto`'s searches, the best first, with a color for each model."""
     scored = [trial for trial in search["trials"] if trial["score"] is not None]
     scored.sort(key=itemgetter("score"), reverse=not Metric.parse(search["metric"]).lower_is_better)
     names = list(dict.fromkeys(trial["model"] for trial in scored))
     return [
-        charts.Bar(name, names.index(name), score, note=" ".join(_assigned(settings)))
+        charts.Bar(name, names.index(name), score, note=" ".join(_assignments(settings)))
         for name, score, settings in map(itemgetter("model", "score", "settings"), scored)
     ]
 
 
-def _assigned(tree: Mapping[str, Any]) -> list[str]:
-    return [f"{key}={_setting(value)}" for key, value in _keys(tree)]
+def _assignments(tree: Mapping[str, Any]) -> list[str]:
+    return [f"{key}={_setting(value)}" for key, value in _flatten(tree)]
 
 
 def _setting(value: Any) -> str:
-    """As `--set` takes it."""
+    """Format a value as `--set` takes it."""
     if isinstance(value, float):
         return f"{value:.4g}"
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _keys(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Nested values under dotted keys, without those that are not set, and with secrets hidden by key."""
+def _flatten(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield the nested values that are set under dotted keys, with secrets hidden."""
     for name, value in redact(tree).items():
         if isinstance(value, Mapping):
-            yield from _keys(value, f"{prefix}{name}.")
-        elif isinstance(value, list) and all(isinstance(each, Mapping) for each in value):
-            yield from _keys(dict(enumerate(value, 1)), f"{prefix}{name}.")
+            yield from _flatten(value, f"{prefix}{name}.")
+        elif isinstance(value, list) and all(isinstance(item, Mapping) for item in value):
+            yield from _flatten(dict(enumerate(value, 1)), f"{prefix}{name}.")
         elif value is not None:
             yield f"{prefix}{name}", value

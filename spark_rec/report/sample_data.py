@@ -1,4 +1,4 @@
-"""What a job's program hands to its report: plain values of a bounded size."""
+"""The data that a job collects for its report: plain values of a bounded size."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +11,7 @@ from spark_rec.ranking.scorers.protocols import Role
 class SeenItem:
     title: str
     value: float | None
-    """The rating or the count. None for an event."""
+    """The rating or the count, or None for an event."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class SampleUser:
     interactions: int
     held_out: int
     history: list[SeenItem]
-    """The highest values."""
+    """The user's items with the highest values."""
     listed: list[ListedItem]
     reasons: Role
     """Whether `because` names the user's own items, or other users."""
@@ -37,11 +37,11 @@ class SampleUser:
 
 @dataclass(frozen=True)
 class ReportSample:
-    """A look at one trained model and its data."""
+    """The sample users and histograms of one trained model."""
 
     feedback: Feedback
-    extras: dict[str, Any]
-    """Counts of the side tables."""
+    side_tables: dict[str, Any]
+    """The counts of each side table, by its setting."""
     user_sizes: list[int]
     """How many users have 0, 1, 2 to 3, 4 to 7, ... interactions."""
     item_sizes: list[int]

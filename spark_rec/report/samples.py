@@ -1,4 +1,4 @@
-"""What a report needs from the blocks: a few users in full, and two histograms.
+"""Collects what a report needs from the blocks: a few users in full, and two histograms.
 
 It runs inside the job's own program. Everything is cut down to the sample before any model is asked,
 and what comes back does not grow with the data.
@@ -6,6 +6,7 @@ and what comes back does not grow with the data.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 from operator import attrgetter
 from typing import Any
 
@@ -38,79 +39,83 @@ _SALT = 4409  # so that the sample has nothing to do with the splits that the sa
 
 @dataclass(frozen=True)
 class UserSampler:
+    """Draws `count` users by `seed`, whatever the number of blocks."""
+
     count: int
     seed: int
 
     def __call__(
         self, trained: TrainedModel, seen: Blocked[Block], test: Blocked[Block], lists: Blocked[Lists] | None
     ) -> ReportSample:
-        """For an evaluation: the same users for every model, among those with a held-out like."""
+        """Sample an evaluation. Every model gets the same users, from those with a held-out like."""
         users = None
         if self.count:
             liked = map_blocks(liked_pairs, test, trained.feedback)
-            users = self._users(trained, seen, ids_of(liked), lists, liked)
+            users = self._sample(trained, seen, ids_of(liked), lists, liked)
             del liked  # or the query would store them
-        return _glimpse(trained, seen, users)
+        return _collect_sample(trained, seen, users)
 
     def of_run(self, fitted: Fitted, answers: Mapping[str, Output]) -> ReportSample:
-        """A run shows the lists that it publishes, or those of the model that is all it publishes."""
+        """Sample the lists that a run publishes, or the model's lists if the run only trains."""
         trained, seen, users = fitted.trained, fitted.history, None
         with stage("Sampling for the report"):
             if self.count and seen is not None:
                 if "recommendations" in answers:
                     lists = answers["recommendations"].parts
-                    users = self._users(
+                    users = self._sample(
                         trained, seen, map_blocks(attrgetter("ranked.ids"), lists), lists, None
                     )
                 elif not answers:
-                    users = self._users(trained, seen, ids_of(seen), None, None)
-            return _glimpse(trained, seen, users)
+                    users = self._sample(trained, seen, ids_of(seen), None, None)
+            return _collect_sample(trained, seen, users)
 
-    def _users(
+    def _sample(
         self,
         trained: TrainedModel,
         seen: Blocked[Block],
-        among: Blocked[pa.Array],
+        eligible: Blocked[pa.Array],
         lists: Blocked[Lists] | None,
-        held: Blocked[Block] | None,
+        held_out: Blocked[Block] | None,
     ) -> Blocked[list[SampleUser]]:
-        ids = map_blocks(self._chosen, among, all_gather(map_blocks(self._nominees, among, seen)))
-        seen = map_blocks(_rows, seen, ids)
-        trained = replace(trained, users=map_blocks(_among, trained.users, ids))
+        ids = map_blocks(
+            self._select, eligible, all_gather(map_blocks(self._block_candidates, eligible, seen))
+        )
+        seen = map_blocks(_history_rows, seen, ids)
+        trained = replace(trained, users=map_blocks(_filter_ids, trained.users, ids))
         if lists is None:
             lists = trained.ranker().lists(map_blocks(Block.only_seen, seen), ids_of(trained.items), _SHOWN)
-        lists = map_blocks(_heads, lists, ids)
+        lists = map_blocks(_top_items, lists, ids)
 
         items = map_blocks(
-            lambda block, part: _joined([block.column_ids, part.ranked.candidates]), seen, lists
+            lambda block, part: _distinct_ids([block.column_ids, part.ranked.candidates]), seen, lists
         )
         role: Role = "item"
         reasons = None
         if trained.model.personal:
-            catalog = map_blocks(_among, trained.items, map_blocks(_joined, all_gather(items)))
+            catalog = map_blocks(_filter_ids, trained.items, map_blocks(_distinct_ids, all_gather(items)))
             scorer = trained.model.scorer(replace(trained, items=catalog))
             pairs = pairs_of(map_blocks(attrgetter("ranked"), lists))
             role, reasons = scorer.explain(map_blocks(only_likes, seen, trained.feedback), *pairs, _REASONS)
         titles = trained.extras.titles and lookup(items, trained.extras.titles)
-        return map_blocks(_describe, seen, held, lists, (role, trained.feedback), reasons, titles)
+        return map_blocks(_sample_users, seen, held_out, lists, (role, trained.feedback), reasons, titles)
 
-    def _nominees(self, among: pa.Array, seen: Block) -> Table:
-        """A block's first users in an order that depends only on the seed: those with a history lead."""
-        new = np.append(seen.matrix.sizes, 0)[find(among, seen.ids)] == 0
-        return self._first(Table(among, {"new": new, "key": mix(keys_of(among), self.seed, _SALT)}))
+    def _block_candidates(self, eligible: pa.Array, seen: Block) -> Table:
+        """Return a block's first users in an order that depends only on the seed, new users last."""
+        new = np.append(seen.matrix.sizes, 0)[find(eligible, seen.ids)] == 0
+        return self._first(Table(eligible, {"new": new, "key": mix(keys_of(eligible), self.seed, _SALT)}))
 
     def _first(self, users: Table) -> Table:
         return users.take(np.lexsort((users["key"], users["new"]))[: self.count])
 
-    def _chosen(self, among: pa.Array, nominees: list[Table]) -> pa.Array:
-        return among.filter(find(among, self._first(Table.concat(nominees)).ids) >= 0)
+    def _select(self, eligible: pa.Array, candidates: list[Table]) -> pa.Array:
+        return eligible.filter(find(eligible, self._first(Table.concat(candidates)).ids) >= 0)
 
 
-def _glimpse(
+def _collect_sample(
     trained: TrainedModel, seen: Blocked[Block] | None, users: Blocked[list[SampleUser]] | None
 ) -> ReportSample:
     sizes = map_blocks(attrgetter("matrix.sizes"), seen) if seen else column_of(trained.users, "interactions")
-    counts = map_blocks(_doublings, sizes, column_of(trained.items, "interactions"))
+    counts = map_blocks(_log2_histograms, sizes, column_of(trained.items, "interactions"))
     del sizes  # or the query would store them
     histograms, *samples = counts.engine.collect(counts, *([users] if users else []))
     by_user, by_item = sum_of(histograms).tolist()
@@ -118,33 +123,33 @@ def _glimpse(
     return ReportSample(trained.feedback, trained.extras.counts, by_user, by_item, shown)
 
 
-def _doublings(*sizes: np.ndarray) -> np.ndarray:
-    return np.array([np.bincount(np.frexp(some)[1], minlength=64) for some in sizes])
+def _log2_histograms(*sizes: np.ndarray) -> np.ndarray:
+    return np.array([np.bincount(np.frexp(counts)[1], minlength=64) for counts in sizes])
 
 
-def _among(table: Table, ids: pa.Array) -> Table:
+def _filter_ids(table: Table, ids: pa.Array) -> Table:
     return table.where(find(table.ids, ids) >= 0)
 
 
-def _joined(ids: list[pa.Array]) -> pa.Array:
+def _distinct_ids(ids: list[pa.Array]) -> pa.Array:
     return pa.concat_arrays(ids).unique()
 
 
-def _rows(block: Block, ids: pa.Array) -> Block:
-    """A row for each of `ids`, with only the columns that those rows use."""
+def _history_rows(block: Block, ids: pa.Array) -> Block:
+    """Return a row for each of `ids`, with only the columns that those rows use."""
     return block.rows(ids).trimmed().rows(ids)
 
 
-def _heads(lists: Lists, ids: pa.Array) -> Lists:
-    """The start of the list of each of these users, who all have one."""
+def _top_items(lists: Lists, ids: pa.Array) -> Lists:
+    """Return the first items of these users' lists. Each of the users must have a list."""
     ranked, rows = lists.ranked, find(ids, lists.ranked.ids)
-    heads = Ranked(ids, ranked.candidates, ranked.scores[rows, :_SHOWN], ranked.indices[rows, :_SHOWN])
-    return Lists(heads.trimmed(), lists.own[rows])
+    top = Ranked(ids, ranked.candidates, ranked.scores[rows, :_SHOWN], ranked.indices[rows, :_SHOWN])
+    return Lists(top.trimmed(), lists.own[rows])
 
 
-def _describe(
+def _sample_users(
     seen: Block,
-    held: Block | None,
+    held_out: Block | None,
     lists: Lists,
     meaning: tuple[Role, Feedback],
     reasons: Reasons | None,
@@ -165,11 +170,11 @@ def _describe(
 
     users = []
     for row, user in enumerate(seen.ids.to_pylist()):
-        history = _entries(seen, seen.ids[row : row + 1])
-        liked = {} if held is None else _entries(held, seen.ids[row : row + 1])
+        history = _values_by_item(seen, seen.ids[row : row + 1])
+        liked = {} if held_out is None else _values_by_item(held_out, seen.ids[row : row + 1])
         items = ranked.candidates.take(ranked.indices[row, : ranked.lengths[row]]).to_pylist()
         causes = [because(row, place) for place in range(len(items))]
-        cited = {cause for some in causes for cause in some} if role == "item" else set()
+        cited = set(chain(*causes)) if role == "item" else set()
         values = {item: value for item, value in history.items() if not np.isnan(value)}
         best = sorted(history, key=lambda item: (-values.get(item, -np.inf), item not in cited))[:_SHOWN]
         listed = [
@@ -188,7 +193,7 @@ def _describe(
     return users
 
 
-def _entries(block: Block, user: pa.Array) -> dict[Any, float]:
+def _values_by_item(block: Block, user: pa.Array) -> dict[Any, float]:
     row = block.rows(user).matrix
     return dict(zip(block.column_ids.take(row.indices).to_pylist(), row.data.tolist(), strict=True))
 

@@ -1,4 +1,4 @@
-"""Plain folders that appear whole, for models saved outside a run."""
+"""Creates a folder atomically, for a model that is saved outside a run."""
 
 import secrets
 from collections.abc import Iterator
@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from pyspark.sql import SparkSession
 
 from spark_rec.errors import ConfigError
-from spark_rec.spark.io.files import STORAGE_ERRORS, Location, reason
+from spark_rec.spark.io.files import Location
+from spark_rec.storage.failures import writing_to
 from spark_rec.storage.runs.durability import flush, flush_tree
 
 
@@ -21,13 +22,8 @@ def replace_folder(spark: SparkSession, path: str) -> Iterator[Location]:
     target = Location(spark, path).real()
     _refuse_occupied(target)
     staged = target.parent / f"_saving-{secrets.token_hex(4)}"
-    try:
+    with writing_to(target.parent.shown, "Save to a folder that this user can write to."):
         staged.make_folder()
-    except STORAGE_ERRORS as error:
-        raise ConfigError(
-            f"Cannot write to {target.parent.shown}: {reason(error)}. "
-            "Save to a folder that this user can write to."
-        ) from None
     try:
         yield staged
         flush_tree(staged)

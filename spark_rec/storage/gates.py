@@ -1,4 +1,4 @@
-"""The checks that stand between a finished table and its readers."""
+"""The quality gates: checks that a table must pass before it is published."""
 
 import time
 from collections import Counter
@@ -17,7 +17,7 @@ from spark_rec.engine.routing import sum_by_id
 from spark_rec.engine.tables import Table
 from spark_rec.errors import ConfigError, DataError, GateError
 from spark_rec.ranking.output import Output
-from spark_rec.storage.baselines import DropCheck, Manifest, comparisons, listed_role
+from spark_rec.storage.drop_checks import DropCheck, Manifest, drop_checks, listed_role
 from spark_rec.storage.runs.ledger import Ledger
 from spark_rec.storage.settings import GateSettings
 
@@ -149,27 +149,28 @@ class Gates:
     def check_drops(self, names: Sequence[str], manifest: Manifest, ledger: Ledger) -> None:
         """Compare the run's input, model and lists with those of earlier runs in its output folder."""
         if self._settings.max_drop < 1:
-            for comparison in comparisons(names, manifest, ledger):
-                self._check_drop(comparison)
+            for check in drop_checks(names, manifest, ledger):
+                self._check_drop(check)
 
-    def _check_drop(self, comparison: DropCheck) -> None:
-        what, now, then, run_id = comparison
-        least = round((1 - self._settings.max_drop) * then, 6)
-        if now < least:
+    def _check_drop(self, check: DropCheck) -> None:
+        figure, current, previous, run_id = check
+        least = round((1 - self._settings.max_drop) * previous, 6)
+        if current < least:
             raise GateError(
-                f"The number of {what} fell from {then:,} in the run {run_id} to {now:,}, {_UNPUBLISHED}. "
-                "Check that the input is whole, and that the filters and the model's settings are right. If "
-                "the drop is meant, add --set gates.max_drop=1 or choose another output folder."
+                f"The number of {figure} fell from {previous:,} in the run {run_id} to {current:,}, "
+                f"{_UNPUBLISHED}. Check that the input is whole, and that the filters and the model's "
+                "settings are right. If the drop is meant, add --set gates.max_drop=1 or choose another "
+                "output folder."
             )
-        if (passed := {"gate": what, "value": now, "limit": f">= {int(np.ceil(least))}"}) not in self.passed:
-            self.passed.append(passed)
+        self._pass(figure, current, f">= {int(np.ceil(least))}")
 
     def _pass(self, gate: str, value: float, limit: str) -> None:
-        self.passed.append({"gate": gate, "value": value, "limit": limit})
+        if (passed := {"gate": gate, "value": value, "limit": limit}) not in self.passed:
+            self.passed.append(passed)
 
 
 def _may_be_empty(name: str, manifest: Manifest) -> bool:
-    """Whether the job names its users or pairs, and no rows can only mean that they need none."""
+    """Return whether the job names its users or pairs, so that an empty table can be the right answer."""
     asked = manifest["settings"]["recommend"]
     if name == "predictions":
         return True

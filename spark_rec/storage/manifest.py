@@ -20,7 +20,7 @@ TABLES = ("recommendations", "predictions", "audiences", "similar_items", "simil
 
 
 def write_manifest(folder: Location, run_id: str, facts: Mapping[str, Any]) -> None:
-    """Write `facts` with the run's identity and the versions in use, which join any in `facts`."""
+    """Write `facts` without secrets, and add the run's id, the folder's path and the versions in use."""
     manifest = redact(to_jsonable_python(facts, fallback=_plain))
     # Readers rely on the path, so it is not altered for resembling the secret of some other setting.
     hides_output = is_referenced("output.path", facts.get("settings", {}).get("output", {}).get("path"))
@@ -40,7 +40,7 @@ def write_manifest(folder: Location, run_id: str, facts: Mapping[str, Any]) -> N
 
 
 def table_of(manifest: Mapping[str, Any]) -> str | None:
-    """Which of `TABLES` the run wrote. None if it only trained."""
+    """Return which of `TABLES` the run wrote, or None if it only trained."""
     return next((name for name in TABLES if name in manifest), None)
 
 

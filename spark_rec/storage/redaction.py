@@ -36,16 +36,16 @@ _SECRETS_IN_TEXT = [
 
 
 def redact(value: Any) -> Any:
-    """A copy of text, or of nested dicts and lists, with each secret replaced by `***` or its `${NAME}`."""
+    """Return text, or nested dicts and lists, with each secret replaced by `***` or its `${NAME}`."""
     if isinstance(value, Mapping):
-        return {key: HIDDEN if is_secret(str(key)) else redact(each) for key, each in value.items()}
+        return {key: HIDDEN if is_secret(str(key)) else redact(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [redact(each) for each in value]
+        return [redact(item) for item in value]
     return mask(conceal(value)) if isinstance(value, str) else value
 
 
 def mask(text: str) -> str:
-    """The text without what its own form shows to be a secret, such as the password in a URL."""
+    """Hide the secrets that can be recognized by their form, such as the password in a URL."""
     # The table's name ends a JDBC URL, and is no part of a password before it.
     named = re.fullmatch(r"(jdbc:\S*)(#[^\s#&;=@]+)", text)
     text, table = named.groups() if named else (text, "")

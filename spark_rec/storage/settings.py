@@ -53,7 +53,7 @@ class OutputSettings(Settings):
 
 
 class MetricBound(NamedTuple):
-    """A floor under a metric, or a ceiling over one where lower is better."""
+    """A lower bound on a metric, or an upper bound if lower values are better."""
 
     metric: Metric
     limit: float

@@ -156,14 +156,14 @@ def test_no_secret_is_shown(monkeypatch):
     st.lists(st.floats(-1e9, 1e9).map(lambda value: round(value, 6)), min_size=1, max_size=5), st.booleans()
 )
 def test_an_axis_holds_its_values_with_a_few_distinct_ticks(values, whole):
-    axis = charts.Axis.over("", values, whole)
+    axis = charts.ChartAxis.over("", values, whole)
     assert all(0 <= axis.at(value) <= 100 for value in values)
     assert 2 <= len(set(axis.ticks.values())) == len(axis.ticks) <= 8
 
 
 def test_labels_of_close_points_do_not_overlap_or_leave_the_frame():
     series = [charts.Series(str(n), n, [charts.Point(0.5, 0.01 * n)]) for n in range(4)]
-    axis = charts.Axis.over("", [0, 1])
+    axis = charts.ChartAxis.over("", [0, 1])
     places = [(side, y) for *_, side, y in charts.Plot(axis, axis, series).labels()]
     assert all(a[0] != b[0] or abs(a[1] - b[1]) >= 7 for a, b in itertools.combinations(places, 2))
     assert all(85 <= y <= 100 for _, y in places)

@@ -38,14 +38,14 @@ def die_after(patch, steps, hooks=()):
         patch.setattr(owner, method, mortal(getattr(owner, method)))
 
 
-def lose_patience(patch):
+def expire_leases(patch):
     """The leases of a dead job lapse at once."""
-    patch.setattr(leases, "LOCK_PATIENCE_SECONDS", -60)
-    patch.setattr(ledger, "RUN_PATIENCE_SECONDS", -60)
-    patch.setattr(attempts, "ATTEMPT_PATIENCE_SECONDS", -60)
+    patch.setattr(leases, "LOCK_TIMEOUT_SECONDS", -60)
+    patch.setattr(ledger, "RUN_TIMEOUT_SECONDS", -60)
+    patch.setattr(attempts, "ATTEMPT_TIMEOUT_SECONDS", -60)
     held = leases.is_held
-    # With no patience, a job would take its own scratch folder for a dead one's.
-    patch.setattr(ledger, "is_held", lambda file, patience: ".scratch" in file.name or held(file, patience))
+    # With no timeout, a job would take its own scratch folder for a dead one's.
+    patch.setattr(ledger, "is_held", lambda file, timeout: ".scratch" in file.name or held(file, timeout))
 
 
 def kill_at_every_step(spark, uri, monkeypatch, output=None, read_table=None, hooks=()):
@@ -53,7 +53,7 @@ def kill_at_every_step(spark, uri, monkeypatch, output=None, read_table=None, ho
 
     `hooks` are further (owner, method) pairs to die at. Returns the number of steps.
     """
-    lose_patience(monkeypatch)
+    expire_leases(monkeypatch)
     options, folder = {"keep": 1, **(output or {})}, Location(spark, uri)
     old, outcomes = "first", set()
     publish(spark, uri, old, **options)
@@ -94,7 +94,7 @@ def _files(location):
 
 
 def kill_a_rollback_at_every_step(spark, uri, monkeypatch, output=None, read_table=None, hooks=()):
-    lose_patience(monkeypatch)
+    expire_leases(monkeypatch)
     options, folder = output or {}, Location(spark, uri)
     publish(spark, uri, "good", **options)
     outcomes = set()

@@ -74,15 +74,15 @@ def test_a_job_on_another_mount_neither_deletes_nor_repeats_a_live_run(spark, tm
     assert read(spark, tmp_path) == ["live", "live"]
 
 
-def test_jobs_on_two_mounts_take_turns(tmp_path, monkeypatch):
+def test_jobs_on_two_mounts_share_one_lock(tmp_path, monkeypatch):
     folder = LocalLocation(tmp_path)
 
-    def take_turn():
-        with leases.exclusive(folder, "second"):
+    def take_lock():
+        with leases.publishing_lock(folder, "second"):
             return [path.name for path in tmp_path.glob("*.claim")]
 
     with other_host(monkeypatch) as away:
-        with leases.exclusive(folder, "first"):
-            second = away.submit(take_turn)
+        with leases.publishing_lock(folder, "first"):
+            second = away.submit(take_lock)
             assert not wait([second], 0.3).done
         assert second.result() == ["second.claim"]

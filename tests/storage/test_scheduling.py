@@ -21,7 +21,7 @@ from spark_rec.storage.runs.identity import date_in, new_folder, shared_name
 from spark_rec.storage.runs.local import LocalLocation
 from spark_rec.storage.runs.rollback import rollback
 from spark_rec.storage.settings import OutputSettings
-from tests.storage.killing import Killed, die_after, kill_a_rollback_at_every_step, lose_patience
+from tests.storage.killing import Killed, die_after, expire_leases, kill_a_rollback_at_every_step
 from tests.storage.tiny import entries, facts, fill, publish, read, run_folders, start, text_in
 
 AIRFLOW = "scheduled__2026-01-01T00:00:00+00:00"
@@ -103,7 +103,7 @@ def test_a_retry_gets_the_scratch_folder_of_a_dead_attempt_and_none_of_its_table
         (dead.scratch / "journal").write_text("round 7")
         (dead.location("lists") / "stale.parquet").write_text("")
         die_after(patch, 0)
-    lose_patience(monkeypatch)
+    expire_leases(monkeypatch)
     with start(spark, store.uri, run_id="n") as retry:
         assert (retry.scratch / "journal").read_text() == "round 7"
         assert not retry.location("lists").exists()
@@ -131,7 +131,7 @@ def test_an_attempt_that_was_taken_for_dead_does_not_publish_over_its_successor(
     spark, mount, tmp_path, monkeypatch
 ):
     uri = f"{mount}/{tmp_path.name}"
-    monkeypatch.setattr(attempts, "ATTEMPT_PATIENCE_SECONDS", -60)
+    monkeypatch.setattr(attempts, "ATTEMPT_TIMEOUT_SECONDS", -60)
     with start(spark, uri, run_id="n") as silent:
         fill(silent, "silent")
         successor = publish(spark, uri, "successor", run_id="n")

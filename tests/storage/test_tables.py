@@ -15,7 +15,7 @@ from spark_rec.ranking.output import Output
 from spark_rec.spark.execution.runner import Runner
 from spark_rec.spark.io.files import Location
 from spark_rec.spark.session.conf import overriding
-from spark_rec.storage.names import Links, Pointers, resolve
+from spark_rec.storage.names import PointerNames, SymlinkNames, resolve
 from spark_rec.storage.runs.run import Run
 from spark_rec.storage.settings import OutputSettings
 from spark_rec.storage.tables import read, write_outputs
@@ -74,8 +74,8 @@ def test_read_keeps_to_one_run_and_follows_an_unfinished_switch(spark, store, mo
 
     publish(spark, store.uri, "old", ["recommendations", "model"])
     old = read(spark, f"{store.uri}/recommendations")
-    for kind in (Links, Pointers):
-        monkeypatch.setattr(kind, "straighten", die_once_committed)
+    for kind in (PointerNames, SymlinkNames):
+        monkeypatch.setattr(kind, "finish_switch", die_once_committed)
     with pytest.raises(Killed):
         publish(spark, store.uri, "new", ["recommendations", "model"])
     assert [row.text for row in old.union(read(spark, store.uri)).collect()] == ["old", "new"]

@@ -13,7 +13,7 @@ def flush(location: Location) -> None:
 
 
 def flush_tree(location: Location) -> None:
-    """Make a folder and all that it holds survive a power cut. Spark's writers do not."""
+    """Make a folder and all that it holds survive a power cut. Spark's writers do not flush."""
     if location.is_local:
         for path in (*location.local_path.rglob("*"), location.local_path):
             _fsync(path)

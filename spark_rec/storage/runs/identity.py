@@ -1,4 +1,4 @@
-"""What makes a run the run that it is: its id, its date and its settings."""
+"""What identifies a run: its id, its date and its settings."""
 
 import hashlib
 import re
@@ -22,23 +22,23 @@ _INCIDENTAL = re.compile(
 
 
 def slug(run_id: str) -> str:
-    """As much of the id as is safe in any path, glob or URI. Different ids may share a slug."""
+    """Return as much of the id as is safe in any path, glob or URI. Different ids may share a slug."""
     return re.sub(r"[^0-9A-Za-z_]+", "-", run_id).strip("-_")[:64] or "run"
 
 
 def new_folder(run_id: str | None) -> str:
-    """A name under `_runs/` for one attempt, so that no two attempts ever write to the same place."""
+    """Return a new name under `_runs/`, so that no two attempts ever write to the same place."""
     stem = slug(run_id) if run_id else f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
     return f"{stem}-{secrets.token_hex(4)}"
 
 
 def shared_name(run_id: str) -> str:
-    """The name of what all attempts at a run share."""
+    """Return the name of the files that all attempts at a run share."""
     return f"{slug(run_id)}-{hashlib.sha256(run_id.encode()).hexdigest()[:16]}"
 
 
 def date_in(run_id: str) -> str | None:
-    """The first ISO date or time in an id, as in `scheduled__2026-01-01T00:00:00+00:00` or `n-20260101`."""
+    """Return the first ISO date or time in an id, such as `scheduled__2026-01-01T00:00` or `n-20260101`."""
     for text in _DATE.findall(run_id):
         with suppress(ValueError):
             moment(text)
@@ -47,14 +47,14 @@ def date_in(run_id: str) -> str | None:
 
 
 def is_before(date: str, other: str) -> bool:
-    """A date with no time stands for its whole day."""
+    """Return whether `date` ends before `other` starts. A date with no time stands for its whole day."""
     if len(date) <= len("2027-01-02"):
         return moment(date) + 86_400 <= moment(other)
     return moment(date) < moment(other)
 
 
 def fingerprint(settings: Mapping[str, Any]) -> dict[str, str]:
-    """Of the settings by dotted key, those that shape the tables, with no secrets.
+    """Return the settings that affect the tables, by dotted key and without secrets.
 
     Values are text, because `--set model.rank=8` gives text where a job file gives a number.
     """

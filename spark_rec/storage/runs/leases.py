@@ -1,4 +1,4 @@
-"""Files that tell whether a job is alive, and a lock between jobs. A killed job's lease lapses unaided.
+"""Leases, which show that a job is alive, and the publishing lock. A killed job's lease expires by itself.
 
 A job keeps rewriting its lease, and counts as dead once that heartbeat is stale. A local lease is also
 locked. A lock that is held proves that the job lives, but a free one proves little: on many mounts, FUSE
@@ -20,12 +20,13 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
-from spark_rec.spark.io.files import STORAGE_ERRORS, Location, reason
+from spark_rec.spark.io.files import STORAGE_ERRORS, Location
+from spark_rec.storage.failures import best_effort
 
 log = logging.getLogger(__name__)
 
 RENEW_SECONDS = 30.0
-LOCK_PATIENCE_SECONDS = 300.0
+LOCK_TIMEOUT_SECONDS = 300.0
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
@@ -34,12 +35,12 @@ def lease(file: Location) -> Iterator[None]:
     """Create `file` and keep it held for the block. The file stays afterward."""
     with ExitStack() as stack:
         if file.is_local:
-            beat = partial(_write_scope, stack.enter_context(_file_lock(file)))
+            heartbeat = partial(_write_scope, stack.enter_context(_file_lock(file)))
         else:
-            beat = partial(file.write_text, "")
-        beat()
+            heartbeat = partial(file.write_text, "")
+        heartbeat()
         done = threading.Event()
-        renewal = threading.Thread(target=_renew, args=(file, beat, done), daemon=True)
+        renewal = threading.Thread(target=_renew, args=(file, heartbeat, done), daemon=True)
         renewal.start()
         try:
             yield
@@ -48,43 +49,45 @@ def lease(file: Location) -> Iterator[None]:
             renewal.join()
 
 
-def is_held(file: Location, patience: float) -> bool:
-    """Whether a job holds the lease. Unless its lock tells, it lapses after `patience` silent seconds."""
+def is_held(file: Location, timeout: float) -> bool:
+    """Return whether a job holds the lease, judging by its lock or else by a heartbeat within `timeout`."""
     try:
         if file.is_local:
             with file.local_path.open("rb") as stream:
                 fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
                 if stream.read() == _lock_scope(stream.fileno()):
                     return False
-        return time.time() - file.modified() < patience
+        return time.time() - file.modified() < timeout
     except STORAGE_ERRORS:
         # Locked or unreadable counts as held, so that doubt never deletes a live job's files.
         return file.exists()
 
 
 @contextmanager
-def exclusive(folder: Location, run_id: str) -> Iterator[None]:
+def publishing_lock(folder: Location, owner: str) -> Iterator[None]:
     """Wait until no other job is in this block for `folder`.
 
     Object stores have no lock, and a mount's may not reach other hosts. So a job leaves a claim, and goes
     ahead if it then lists no other. Of two jobs, the one that lists later sees the other's claim.
     """
-    claim = folder / f"{run_id}.claim"
+    claim = folder / f"{owner}.claim"
     with ExitStack() as stack:
         if folder.is_local:
             # Jobs that do share a lock queue on it, so their claims never collide.
             stack.enter_context(_file_lock(folder / "lock"))
         for attempt in itertools.count():
             if attempt == 1:
-                log.info("Waiting for another job to publish; a dead job's turn ends within five minutes")
+                log.info("Waiting for another job to publish; a dead job's lock expires within five minutes")
             try:
                 with lease(claim):
-                    rivals = [each for each in folder.children("*.claim") if each.name != claim.name]
-                    if not any(is_held(rival, LOCK_PATIENCE_SECONDS) for rival in rivals):
+                    others = [file for file in folder.children("*.claim") if file.name != claim.name]
+                    if not any(is_held(other, LOCK_TIMEOUT_SECONDS) for other in others):
                         yield
                         return
             finally:
-                _release(claim)
+                # A claim that stays expires by itself.
+                with best_effort(f"remove {claim.name}"):
+                    claim.delete()
             time.sleep(random.uniform(0.05, 1.0))
 
 
@@ -115,17 +118,7 @@ def _write_scope(descriptor: int) -> None:
     os.fsync(descriptor)
 
 
-def _renew(file: Location, beat: Callable[[], None], done: threading.Event) -> None:
+def _renew(file: Location, heartbeat: Callable[[], None], done: threading.Event) -> None:
     while not done.wait(RENEW_SECONDS):
-        try:
-            beat()
-        except STORAGE_ERRORS as error:
-            log.warning("Could not renew %s: %s", file.name, reason(error))
-
-
-def _release(claim: Location) -> None:
-    try:
-        claim.delete()
-    except STORAGE_ERRORS as error:
-        # The claim lapses by itself, and what was done under it stands.
-        log.warning("Could not remove %s: %s", claim.name, reason(error))
+        with best_effort(f"renew {file.name}"):
+            heartbeat()

@@ -1,43 +1,41 @@
 """The record of the runs in an output folder. Only a run that is recorded here is ever deleted."""
 
-import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from spark_rec.spark.io.files import Location, reason
+from spark_rec.spark.io.files import Location
+from spark_rec.storage.failures import best_effort
 from spark_rec.storage.names import LEDGER, RUNS, names_in
-from spark_rec.storage.redaction import redact
 from spark_rec.storage.runs.contents import delete_contents
 from spark_rec.storage.runs.durability import write_durably
 from spark_rec.storage.runs.identity import slug
-from spark_rec.storage.runs.leases import exclusive, is_held
-from spark_rec.storage.runs.records import Change, Record, read
+from spark_rec.storage.runs.leases import is_held, publishing_lock
+from spark_rec.storage.runs.records import Change, Record, read_json
 from spark_rec.storage.sinks import Sink
 
-log = logging.getLogger(__name__)
-
-RUN_PATIENCE_SECONDS = 24 * 3600.0
+RUN_TIMEOUT_SECONDS = 24 * 3600.0
 
 
 class Ledger:
     """`_runs/_ledger/` holds `<folder>.started` for each folder under `_runs/`, and `<folder>.finished` once
     its run has finished. `<folder>.contents` lists what the run wrote.
 
-    `.started` comes before the folder and goes after it, so no crash leaves a folder unowned. The `.finished`
-    of a run that was given an id stays for good.
+    `.started` is created before the folder and deleted after it, so no crash leaves an unrecorded folder. The
+    `.finished` of a run that was given an id is never deleted.
     """
 
     def __init__(self, output: Location) -> None:
+        self.output = output
         self.names = names_in(output)
         self.folder = output / LEDGER
         self._runs = output / RUNS
 
     @contextmanager
     def lock(self, owner: str) -> Iterator[None]:
-        """One job at a time changes anything. It first completes what a dead job had committed."""
+        """Hold the publishing lock, after completing any change that a dead job had committed."""
         self.folder.make_folder()
-        with exclusive(self.folder, owner):
-            self._settle()
+        with publishing_lock(self.folder, owner):
+            self._complete_pending()
             yield
 
     def record(self, folder: str) -> Record | None:
@@ -45,29 +43,38 @@ class Ledger:
         for record in change.records if change else ():
             if record.folder == folder:
                 return record
-        return (read(Record, file) or self._bare(folder, file)) if file.exists() else None
+        return (read_json(Record, file) or self._infer_record(folder, file)) if file.exists() else None
 
     def kept(self) -> list[Record]:
-        """The finished runs that are not pruned, oldest first."""
+        """Return the finished runs that are not pruned, oldest first."""
         return sorted(filter(None, map(self.record, self._started())), key=lambda record: record.finished)
 
     def is_kept(self, record: Record) -> bool:
         return (self.folder / f"{record.folder}.started").exists()
 
     def current(self, name: str) -> Record | None:
-        """The run that a name leads to."""
+        """Return the run that a name points at."""
         folder = self.names.run_of(name)
-        return (self.record(folder) or self._bare(folder, self._runs)) if folder else None
+        return (self.record(folder) or self._infer_record(folder, self._runs)) if folder else None
+
+    def published(self) -> dict[str, Record]:
+        """Return the run of each name, apart from the names that a user has renamed."""
+        runs = {name: self.current(name) for name in self.names.runs()}
+        return {name: run for name, run in runs.items() if run and (name in run.names or not run.names)}
+
+    def published_before(self, later: Record) -> list[Record]:
+        """Return the kept runs before `later`, oldest first, without backfills and rolled-back runs."""
+        return [run for run in self.kept() if run.state == "published" and run.finished < later.finished]
 
     def find(self, run_id: str) -> Record | None:
-        """The finished run of this id, pruned or not."""
+        """Return the finished run of this id, pruned or not."""
         change, stem = self.names.pending(), slug(run_id)
         folders = [file.name.removesuffix(".finished") for file in self.folder.children(f"{stem}*.finished")]
         records = [*(change.records if change else ()), *map(self.record, folders)]
         return next((record for record in records if record and record.run_id == run_id), None)
 
     def apply(self, change: Change, sinks: Mapping[str, Sink]) -> None:
-        """Move the tables of `sinks`, and then the names, or after an error neither. Needs the lock."""
+        """Switch the tables of `sinks` and then the names, or neither after an error. Hold the lock first."""
         earlier = {name: self.names.run_of(name) for name in change.moves.keys() & sinks.keys()}
         moved = []
         try:
@@ -76,18 +83,18 @@ class Ledger:
                 moved.append(name)
             self.names.commit(change)
         except BaseException:
-            with housekeeping("put everything back"):
+            with best_effort("restore output.table"):
                 for name in moved if self.names.pending() is None else ():
                     if run := earlier[name]:
                         sinks[name].publish(self.names.folder(run, name), run)
-            with housekeeping("tidy the names"):
-                self._settle()
+            with best_effort("clean up the published names"):
+                self._complete_pending()
             raise
-        with housekeeping("bring the ledger up to date"):
-            self._settle()
+        with best_effort("bring the ledger up to date"):
+            self._complete_pending()
 
     def prune(self, keep: int | None = None) -> None:
-        """Delete what dead jobs left and, given `keep`, the runs before the last few. Needs the lock."""
+        """Delete what dead jobs left and, if `keep` is given, all older runs. Hold the lock first."""
         records = self.kept()
         spared = set(self.names.runs().values())
         for main in {record.main for record in records}:
@@ -97,7 +104,7 @@ class Ledger:
                 spared.update(record.folder for record in (group[-keep:] if keep else group))
         finished = {record.folder for record in records}
         for folder, started in self._started().items():
-            if folder not in spared and (folder in finished or not is_held(started, RUN_PATIENCE_SECONDS)):
+            if folder not in spared and (folder in finished or not is_held(started, RUN_TIMEOUT_SECONDS)):
                 self.delete(folder)
 
     def delete(self, folder: str) -> None:
@@ -106,24 +113,20 @@ class Ledger:
             return
         record = self.record(folder)
         delete_contents(self._runs / folder, self.folder / f"{folder}.contents")
+        finished = ["finished"] if record and record.run_id == folder else []
         # The listing goes last, because a folder that is in the ledger without one is deleted whole.
-        for kind in (
-            "claim",
-            *(["finished"] if record and record.run_id == folder else []),
-            "started",
-            "contents",
-        ):
+        for kind in ("claim", *finished, "started", "contents"):
             (self.folder / f"{folder}.{kind}").delete()
 
-    def _settle(self) -> None:
-        self.names.straighten()
+    def _complete_pending(self) -> None:
+        self.names.finish_switch()
         if change := self.names.pending():
             for record in change.records:
                 write_durably(self.folder / f"{record.folder}.finished", record.model_dump_json())
-            self.names.forget()
+            self.names.clear_pending()
 
-    def _bare(self, folder: str, stamp: Location) -> Record:
-        """A run with an empty `.finished`, or none, as after a damaged one was deleted."""
+    def _infer_record(self, folder: str, stamp: Location) -> Record:
+        """Describe a run from its folder, for when its `.finished` is empty or was deleted."""
         names = [entry.name for entry in (self._runs / folder).children("[a-z]*") if entry.name != "scratch"]
         names.sort(key=lambda name: name == "model")
         return Record(folder=folder, run_id=folder, names=names, finished=stamp.modified())
@@ -131,12 +134,3 @@ class Ledger:
     def _started(self) -> dict[str, Location]:
         files = self.folder.children("[0-9A-Za-z]*.started")
         return {file.name.removesuffix(".started"): file for file in files}
-
-
-@contextmanager
-def housekeeping(task: str) -> Iterator[None]:
-    """Trouble with tidying must neither fail a published run nor hide why a run failed."""
-    try:
-        yield
-    except Exception as error:
-        log.warning("Could not %s: %s", task, redact(reason(error)))

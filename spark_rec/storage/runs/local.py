@@ -8,7 +8,7 @@ from spark_rec.spark.io.files import Location
 
 
 class LocalLocation(Location):
-    """Enough of a `Location` for the ledger, the names and the manifests."""
+    """Implements in Python the methods of `Location` that the ledger and the manifests need."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._text = f"file:{Path(path).expanduser().absolute()}"

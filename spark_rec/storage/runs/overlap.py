@@ -9,7 +9,7 @@ from spark_rec.spark.io.files import STORAGE_ERRORS, Location
 
 
 def refuse_overlap(output: Location, names: Sequence[str], path: str) -> None:
-    """Raise if `output` holds the input at `path`, or if that input takes in a published name."""
+    """Raise if `output` holds the input at `path`, or if that input would include a published name."""
     if path.startswith(("table:", "jdbc:")):
         return
     given = Location(output.spark, path)
@@ -20,7 +20,7 @@ def refuse_overlap(output: Location, names: Sequence[str], path: str) -> None:
         # A malformed glob is the reader's to report.
         with suppress(*STORAGE_ERRORS):
             sources += given.matches()
-    for source in (spelling for each in sources for spelling in _spellings(each)):
+    for source in (spelling for match in sources for spelling in _spellings(match)):
         for folder in folders:
             if source[: len(folder)] == folder:
                 raise ConfigError(
@@ -29,7 +29,7 @@ def refuse_overlap(output: Location, names: Sequence[str], path: str) -> None:
                 )
             # A glob may match nothing of the output until the first run has published.
             if folder[: len(source)] == source or (
-                is_glob and any(_takes_in(source, [*folder, name]) for name in names)
+                is_glob and any(_glob_covers(source, [*folder, name]) for name in names)
             ):
                 raise ConfigError(
                     f"The output folder {output.shown} lies inside the input {path}, so the next run would "
@@ -38,10 +38,10 @@ def refuse_overlap(output: Location, names: Sequence[str], path: str) -> None:
 
 
 def _spellings(location: Location) -> Iterator[list[str]]:
-    """The path's parts, as written and with links followed."""
+    """Yield the path's parts, as written and with symlinks followed."""
     for text in {str(location), str(location.real())}:
         yield text.rstrip("/").split("/")
 
 
-def _takes_in(glob: list[str], path: list[str]) -> bool:
+def _glob_covers(glob: list[str], path: list[str]) -> bool:
     return len(glob) <= len(path) and all(map(fnmatchcase, path, glob))

@@ -1,4 +1,4 @@
-"""What the ledger knows of a finished run, and the unit in which that changes."""
+"""The JSON documents in the ledger. Their fields are part of the stored format."""
 
 from typing import Literal, TypeVar
 
@@ -11,19 +11,21 @@ T = TypeVar("T", bound=BaseModel)
 
 
 class Record(BaseModel, frozen=True, defer_build=True):
+    """A finished run."""
+
     folder: str
-    """Under `_runs/`."""
+    """The name of its folder under `_runs/`."""
     run_id: str
     names: list[str]
     """What the run wrote: its table, if any, and then its model."""
     finished: float
-    """Epoch seconds, and later than every run before it, whatever the drivers' clocks say."""
+    """The time in epoch seconds. It is later than that of every earlier run, even if clocks disagree."""
     state: Literal["published", "backfill", "rolled back"] = "published"
     as_of: str | None = None
     """The run's date. A run that has none takes over that of the tables that it displaces."""
     settings: dict[str, str] | None = None
     tables: dict[str, str] = {}
-    """For a name, the `output.table` that goes with it."""
+    """The `output.table` of each name that has one."""
 
     @property
     def main(self) -> str:
@@ -31,10 +33,10 @@ class Record(BaseModel, frozen=True, defer_build=True):
 
 
 class Change(BaseModel, frozen=True, defer_build=True):
-    """A publication or a rollback, which takes effect whole or not at all."""
+    """A publication or a rollback, which takes effect atomically."""
 
     moves: dict[str, str]
-    """For a name, the folder of the run that it is to lead to."""
+    """The run folder that each name will point at."""
     records: list[Record]
 
 
@@ -45,8 +47,8 @@ class Failure(BaseModel, frozen=True, defer_build=True):
     message: str
 
 
-def read(kind: type[T], file: Location) -> T | None:
-    """None if the file is missing or empty. Another job may delete it at any moment."""
+def read_json(kind: type[T], file: Location) -> T | None:
+    """Parse the file, or return None if it is missing or empty. Another job may delete it at any moment."""
     try:
         text = file.read_text() if file.exists() else ""
     except STORAGE_ERRORS:

@@ -10,7 +10,8 @@ from pyspark.sql import SparkSession
 
 from spark_rec.data.settings import moment
 from spark_rec.errors import ConfigError, GateError, SparkRecError
-from spark_rec.spark.io.files import STORAGE_ERRORS, Location, reason
+from spark_rec.spark.io.files import Location
+from spark_rec.storage.failures import best_effort, writing_to
 from spark_rec.storage.manifest import write_manifest
 from spark_rec.storage.names import LEDGER, RUNS
 from spark_rec.storage.redaction import redact
@@ -19,7 +20,7 @@ from spark_rec.storage.runs.contents import record_contents
 from spark_rec.storage.runs.durability import flush, flush_tree
 from spark_rec.storage.runs.identity import date_in, fingerprint, is_before, new_folder
 from spark_rec.storage.runs.leases import lease
-from spark_rec.storage.runs.ledger import Ledger, housekeeping
+from spark_rec.storage.runs.ledger import Ledger
 from spark_rec.storage.runs.overlap import refuse_overlap
 from spark_rec.storage.runs.records import Change, Record
 from spark_rec.storage.settings import OutputSettings
@@ -47,7 +48,7 @@ class Run:
         names: Iterable[str],
         settings: Mapping[str, Any] | None = None,
     ) -> None:
-        """`names` starts with the main one. `settings` are those that the job was given, by dotted key."""
+        """`names` lists what the run publishes, the table first. `settings` are the job's, by dotted key."""
         assert output.path is not None
         self.output = Location(spark, output.path)
         self.ledger = Ledger(self.output)
@@ -56,9 +57,9 @@ class Run:
         self.id = output.run_id or self._folder.name
         self._attempts = Attempts(self.ledger, self.id) if output.run_id else None
         self.scratch = self._attempts.scratch if self._attempts else self._folder / "scratch"
-        self.as_of = _date(output, (settings or {}).get("input.until"))
+        self.as_of = _run_date(output, (settings or {}).get("input.until"))
         self.record: Record | None = None
-        """Once the run has finished, in this attempt or in an earlier one."""
+        """It is set once the run has finished, in this attempt or in an earlier one."""
         self._options, self._inputs = output, list(inputs)
         self._settings = fingerprint({**(settings or {}), "the command's table": self.names[0]})
         self._sinks = {name: sink for name in self.names if (sink := open_sink(spark, output, name))}
@@ -72,39 +73,37 @@ class Run:
             )
         for path in self._inputs:
             refuse_overlap(self.output, self.names, str(path))
-        try:
-            self._refuse_foreign_names()
-            with ExitStack() as stack:
-                if self._attempts:
-                    stack.enter_context(self._attempts.turn(self._folder.name))
-                    self.record = self._repeated()
-                if not self.record:
-                    stack.push(self._failed)
-                    stack.callback(self._clean_up)
-                    self._start(stack)
-                self._exit = stack.pop_all()
-        except STORAGE_ERRORS as error:
-            raise ConfigError(
-                f"Cannot write to the output folder {self.output.shown}: {reason(error)}. Choose a folder "
-                "with free space that this user can write to; a local one must allow symbolic links."
-            ) from None
+        remedy = (
+            "Choose a folder with free space that this user can write to; a local one must allow "
+            "symbolic links."
+        )
+        with writing_to(f"the output folder {self.output.shown}", remedy), ExitStack() as stack:
+            self.ledger.names.refuse_foreign(self.names)
+            if self._attempts:
+                stack.enter_context(self._attempts.exclusive(self._folder.name))
+                self.record = self._finished_attempt()
+            if not self.record:
+                stack.push(self._report_failure)
+                stack.callback(self._clean_up)
+                self._start(stack)
+            self._exit = stack.pop_all()
         return self
 
     def __exit__(self, *failure: Any) -> None:
         self._exit.__exit__(*failure)
 
     def location(self, name: str) -> Location:
-        """Where this run writes the table or folder that it publishes as `name`."""
+        """Return where this run writes the table or folder that it publishes as `name`."""
         return self._folder / name
 
     def is_backfill(self) -> bool:
-        """Whether the run is to be kept with no name switched to it."""
+        """Return whether the run is to be kept without switching any name to it."""
         return bool(self._options.backfill) or self._is_outdated(self.names[0])
 
     def publish(self, manifest: Mapping[str, Any], backfill: bool = False) -> Record:
         """Give each name's folder its manifest, switch the names over, and prune old runs.
 
-        `backfill` holds the run to what `is_backfill` said earlier.
+        Pass what `is_backfill` returned earlier, so that a run that skipped gates as a backfill stays one.
         """
         for name in self.names:
             folder = self.location(name)
@@ -116,14 +115,14 @@ class Run:
         flush(self._folder.parent)
         record_contents(self._folder, self.ledger.folder / f"{self._folder.name}.contents")
         with self.ledger.lock(self._folder.name):
-            self._refuse_foreign_names()
-            # An attempt that fell silent for minutes may have been taken for dead, and overtaken.
-            self.record = self._repeated() if self._attempts else None
+            self.ledger.names.refuse_foreign(self.names)
+            # If this attempt missed its heartbeats, another may have finished the run meanwhile.
+            self.record = self._finished_attempt() if self._attempts else None
             if self.record is None:
                 change = self._change(backfill or self.is_backfill())
                 self.ledger.apply(change, self._sinks)
                 [self.record] = change.records
-            with housekeeping("prune old runs"):
+            with best_effort("prune old runs"):
                 self.ledger.prune(self._options.keep)
         return self.record
 
@@ -133,7 +132,7 @@ class Run:
         # A local lease exists a moment before it is held, and nobody may prune in that moment.
         with self.ledger.lock(self._folder.name):
             # The leftovers of a dead job may be what fills the disk.
-            with housekeeping("delete what dead jobs left"):
+            with best_effort("delete what dead jobs left"):
                 self.ledger.prune()
             stack.enter_context(lease(self.ledger.folder / f"{self._folder.name}.started"))
         self._folder.make_folder()
@@ -144,16 +143,16 @@ class Run:
             probe.symlink_to(".")
             probe.unlink()
 
-    def _repeated(self) -> Record | None:
-        """The record of this run id, if it has finished with the same settings."""
+    def _finished_attempt(self) -> Record | None:
+        """Return the record of this run id if it has finished. Raise if it had other settings."""
         record = self.ledger.find(self.id)
         if record is None or record.settings is None or record.settings == self._settings:
             return record
-        then, now = record.settings, self._settings
+        old, new = record.settings, self._settings
         differences = "; ".join(
-            f"{key} was {then.get(key, 'not set')} and is now {now.get(key, 'not set')}"
-            for key in sorted(then.keys() | now.keys())
-            if then.get(key) != now.get(key)
+            f"{key} was {old.get(key, 'not set')} and is now {new.get(key, 'not set')}"
+            for key in sorted(old.keys() | new.keys())
+            if old.get(key) != new.get(key)
         )
         raise ConfigError(
             f"The run {self.id} has already finished in {self.output.shown} with other settings: "
@@ -167,7 +166,7 @@ class Run:
             return False
         if current.as_of:
             return is_before(self.as_of, current.as_of)
-        # The clock says little of a table's data, so only a date that is given outright is held against it.
+        # The time of writing says little about a table's data, so only --as-of is compared with it.
         return bool(self._options.as_of) and moment(self.as_of) < current.finished - _LAG_SECONDS
 
     def _change(self, backfill: bool) -> Change:
@@ -178,7 +177,7 @@ class Run:
             folder=self._folder.name,
             run_id=self.id,
             names=self.names,
-            finished=max([time.time(), *(each.finished + 0.001 for each in self.ledger.kept())]),
+            finished=max([time.time(), *(run.finished + 0.001 for run in self.ledger.kept())]),
             state="backfill" if backfill else "published",
             as_of=self.as_of or max(dates, key=moment, default=None),
             settings=self._settings,
@@ -186,22 +185,15 @@ class Run:
         )
         return Change(moves=dict.fromkeys(moved, record.folder), records=[record])
 
-    def _refuse_foreign_names(self) -> None:
-        for name in filter(self.ledger.names.is_foreign, self.names):
-            raise ConfigError(
-                f"{(self.output / name).shown} exists and is not a name that spark-rec published, so it is "
-                "left alone. Move it away or choose another output folder."
-            )
-
     def _clean_up(self) -> None:
-        with housekeeping("clean up after the run"):
+        with best_effort("clean up after the run"):
             # The ledger is asked, because an error may come just after the step that publishes.
             if self.ledger.record(self._folder.name):
                 (self._folder / "scratch").delete()
             else:
                 self.ledger.delete(self._folder.name)
 
-    def _failed(self, kind: object, error: BaseException | None, traceback: object) -> None:
+    def _report_failure(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if error is None:
             return
         full = None
@@ -212,13 +204,13 @@ class Run:
                 "run the job again."
             )
         if self._attempts:
-            self._attempts.note(full or error)
+            self._attempts.record_failure(full or error)
         if full:
             raise full from None
 
 
-def _date(output: OutputSettings, until: str | None) -> str | None:
-    """A date in the future would make backfills of all the runs before it comes."""
+def _run_date(output: OutputSettings, until: str | None) -> str | None:
+    """Return the run's date. It is never in the future, which would make backfills of the following runs."""
     horizon = time.time() + _LAG_SECONDS
     if output.as_of and moment(output.as_of) > horizon:
         raise ConfigError(f"output.as_of is {output.as_of}, which lies in the future. Check --as-of.")

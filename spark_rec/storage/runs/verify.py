@@ -1,4 +1,4 @@
-"""Whether a run finished, and whether what it published is whole. It changes nothing."""
+"""Checks that a run finished and that what it published is complete, without changing anything."""
 
 import json
 import time
@@ -18,7 +18,7 @@ _REMEDY = "Roll back, or run the job again under a new id."
 
 
 def verify(output: Location, options: OutputSettings, max_age: float | None = None) -> list[str]:
-    """A line for each thing that is checked: the run `options.run_id`, or else every published name.
+    """Check the run `options.run_id`, or else every published name. Return a line for each check.
 
     `max_age` is in hours.
     """
@@ -30,7 +30,7 @@ def verify(output: Location, options: OutputSettings, max_age: float | None = No
             return [f"The run {record.run_id} finished, and has since been pruned."]
         checked = dict.fromkeys(record.names, record)
     else:
-        checked = published(ledger)
+        checked = ledger.published()
     if not checked:
         raise SparkRecError(f"Nothing is published in {output.shown}. Check the path, and the job's log.")
     # A model that is trained weekly may serve daily tables.
@@ -39,7 +39,7 @@ def verify(output: Location, options: OutputSettings, max_age: float | None = No
     lines = []
     for name, record in checked.items():
         folder = ledger.names.folder(record.folder, name)
-        check_whole(folder)
+        check_row_counts(folder)
         if ledger.names.run_of(name) == record.folder:
             lines.append(f"{name} is whole, and published from the run {record.run_id}: {folder.shown}")
             lines += [
@@ -51,13 +51,7 @@ def verify(output: Location, options: OutputSettings, max_age: float | None = No
     return lines
 
 
-def published(ledger: Ledger) -> dict[str, Record]:
-    """The run of each name, apart from names that a user has renamed."""
-    records = {name: ledger.current(name) for name in ledger.names.runs()}
-    return {name: each for name, each in records.items() if each and (name in each.names or not each.names)}
-
-
-def check_whole(folder: Location) -> None:
+def check_row_counts(folder: Location) -> None:
     """Compare the rows in the Parquet footers of a table or a model with those that its run wrote."""
     if not folder.is_folder():
         raise DataError(f"{folder.shown} is missing. {_REMEDY}")
@@ -79,7 +73,7 @@ def check_whole(folder: Location) -> None:
 def sinks_of(
     output: Location, options: OutputSettings, record: Record, names: Iterable[str]
 ) -> dict[str, Sink]:
-    """The tables that a run published these names to. Only the job's own settings can reach them."""
+    """Return the sinks that a run published these names to. Only the job's own settings can open them."""
     sinks = {}
     for name in record.tables.keys() & set(names):
         sink = open_sink(output.spark, options, name) if options.table else None
@@ -111,7 +105,7 @@ def _finished(ledger: Ledger, run_id: str) -> Record:
     if attempts.has_died():
         raise SparkRecError(f"The run {run_id} died before it published. Run it again with the same id.")
     raise SparkRecError(
-        f"No run {run_id} has finished in {ledger.names.output.shown}. Check the id and the job's log."
+        f"No run {run_id} has finished in {ledger.output.shown}. Check the id and the job's log."
     )
 
 

@@ -11,11 +11,11 @@ from spark_rec.storage.sinks.postgresql import PostgresTable
 
 __all__ = ["Sink", "open_sink"]
 
-_FORMATS = {each.format: each for each in (ParquetTable, IcebergTable, DeltaTable)}
+_FORMATS = {kind.format: kind for kind in (ParquetTable, IcebergTable, DeltaTable)}
 
 
 def open_sink(spark: SparkSession, settings: OutputSettings, name: str) -> Sink | None:
-    """The table that mirrors the folder published as `name`, if any."""
+    """Return the table that mirrors the folder published as `name`, if any."""
     if settings.table is None or name == "model":
         return None
     table = settings.table.removeprefix("table:").replace("{name}", name)

@@ -1,4 +1,4 @@
-"""What every kind of `output.table` promises."""
+"""The interface of every kind of `output.table`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -10,9 +10,10 @@ from spark_rec.spark.io.files import Location
 
 
 class Sink(ABC):
-    """A table that is made once and then refilled, so its grants, views and other trimmings last.
+    """A table that is made once and then refilled, so its grants, views and indexes last.
 
-    It is marked with the name that it `holds`, such as `recommendations`. No other table is changed.
+    It is marked with the published name whose rows it `holds`, such as `recommendations`. A table without
+    that mark is never changed.
     """
 
     def __init__(self, spark: SparkSession, holds: str, shown: str) -> None:
@@ -27,14 +28,14 @@ class Sink(ABC):
 
     @abstractmethod
     def publish(self, folder: Location, run_id: str) -> None:
-        """Give the table the rows of this Parquet folder in one step, or else leave its rows alone."""
+        """Replace the table's rows with those of this Parquet folder atomically."""
 
     @abstractmethod
     def run_id(self) -> str | None:
-        """The run whose rows the table has."""
+        """Return the run whose rows the table has."""
 
     def _require_ours(self, holds: str | None) -> None:
-        """`holds` is what the mark on the existing table says."""
+        """Raise unless `holds`, read from the mark on the existing table, is what this sink publishes."""
         if holds is None:
             raise ConfigError(
                 f"The table {self.shown} exists and spark-rec did not make it, so it is left alone. "
@@ -47,7 +48,7 @@ class Sink(ABC):
             )
 
     def _new_columns(self, present: Mapping[str, str], wanted: Mapping[str, str]) -> dict[str, str]:
-        """The columns to add, with their types. None is ever dropped or retyped under a reader."""
+        """Return the columns to add, with their types. No column is ever dropped or given another type."""
         for name, kind in wanted.items():
             if present.get(name, kind) != kind:
                 raise ConfigError(

@@ -1,4 +1,4 @@
-"""Tables in a Spark catalog: Parquet by a change of location, Iceberg and Delta by one commit."""
+"""Tables in a Spark catalog. Parquet switches by a change of location, Iceberg and Delta by one commit."""
 
 import hashlib
 from abc import abstractmethod
@@ -44,8 +44,9 @@ class CatalogTable(Sink):
         with self._explaining(SparkRecError):
             rows = self.spark.read.parquet(folder.for_reader)
             exists = self._exists()
-            if exists and (new := self._new_columns(_types(self.spark.table(self._name)), _types(rows))):
-                self._sql(f"ALTER TABLE {self._name} ADD COLUMNS ({_declared(new)})")
+            present = dict(self.spark.table(self._name).dtypes) if exists else {}
+            if exists and (new := self._new_columns(present, dict(rows.dtypes))):
+                self._sql(f"ALTER TABLE {self._name} ADD COLUMNS ({_column_definitions(new)})")
             self._switch(rows, folder, run_id, exists)
 
     def run_id(self) -> str | None:
@@ -59,7 +60,7 @@ class CatalogTable(Sink):
     def _current_run(self) -> str | None: ...
 
     def _check_catalog(self) -> None:
-        """The table's database exists, and will outlast this job."""
+        """Raise unless the table's database exists and will outlast this job."""
         in_memory = self.spark.conf.get("spark.sql.catalogImplementation") != "hive"
         # Iceberg's session catalog keeps its tables itself.
         if in_memory and self._catalog() == _SESSION_CATALOG and self.format != "iceberg":
@@ -75,15 +76,15 @@ class CatalogTable(Sink):
         named = first == _SESSION_CATALOG or self.spark.conf.get(f"spark.sql.catalog.{first}", None)
         return first if named and len(self._parts) > 1 else self.spark.catalog.currentCatalog()
 
-    def _is_taken(self) -> bool:
+    def _name_is_taken(self) -> bool:
         if taken := self.spark.catalog.tableExists(self._name):
             # Another job may have changed the table since this session first saw it.
             self.spark.catalog.refreshTable(self._name)
         return taken
 
     def _exists(self) -> bool:
-        """Whether our table exists. Raises if another has its name."""
-        if not self._is_taken():
+        """Return whether our table exists. Raise if another table has its name."""
+        if not self._name_is_taken():
             return False
         marks = {row.key: row.value for row in self._sql(f"SHOW TBLPROPERTIES {self._name}")}
         self._require_ours(marks.get(_HOLDS))
@@ -98,10 +99,10 @@ class CatalogTable(Sink):
         """Create the table with its rows, or replace all its rows. Columns that they lack are null."""
         if exists:
             filled = [
-                column(each.name)
-                if each.name in rows.columns
-                else F.lit(None).cast(each.dataType).alias(each.name)
-                for each in self.spark.table(self._name).schema
+                column(field.name)
+                if field.name in rows.columns
+                else F.lit(None).cast(field.dataType).alias(field.name)
+                for field in self.spark.table(self._name).schema
             ]
             rows.select(filled).writeTo(self._name).options(**options).overwrite(F.lit(True))
             return
@@ -165,9 +166,9 @@ class ParquetTable(CatalogTable):
             self._sql(f"ALTER TABLE {self._name} SET {location}")
         else:
             marks = ", ".join(f"{_literal(key)} = {_literal(value)}" for key, value in self._marks.items())
+            columns = _column_definitions(dict(rows.dtypes))
             self._sql(
-                f"CREATE TABLE {self._name} ({_declared(_types(rows))}) USING parquet {location} "
-                f"TBLPROPERTIES ({marks})"
+                f"CREATE TABLE {self._name} ({columns}) USING parquet {location} TBLPROPERTIES ({marks})"
             )
 
     def _current_run(self) -> str | None:
@@ -214,7 +215,7 @@ class DeltaFolder(DeltaTable):
     def _check_catalog(self) -> None:
         """A folder needs no database."""
 
-    def _is_taken(self) -> bool:
+    def _name_is_taken(self) -> bool:
         # Delta's own answer is yes for any path.
         folder = Location(self.spark, self._parts[-1])
         log = folder / "_delta_log"
@@ -227,11 +228,7 @@ class DeltaFolder(DeltaTable):
         writer.createOrReplace()
 
 
-def _types(rows: DataFrame) -> dict[str, str]:
-    return dict(rows.dtypes)
-
-
-def _declared(types: Mapping[str, str]) -> str:
+def _column_definitions(types: Mapping[str, str]) -> str:
     return ", ".join(f"{quoted(name, mark='`')} {kind}" for name, kind in types.items())
 
 

@@ -1,7 +1,6 @@
 """A PostgreSQL table, refilled from a staging table in one transaction."""
 
 import hashlib
-import logging
 import re
 import secrets
 from collections.abc import Mapping
@@ -17,10 +16,9 @@ from spark_rec.errors import ConfigError, GateError, SparkRecError
 from spark_rec.spark.io.database import Transaction, transaction
 from spark_rec.spark.io.files import Location
 from spark_rec.spark.types import column
+from spark_rec.storage.failures import best_effort
 from spark_rec.storage.settings import OutputSettings
 from spark_rec.storage.sinks.base import Sink
-
-log = logging.getLogger(__name__)
 
 _MARK = re.compile(r"spark-rec: (\w+) of run ([\w-]+)")
 _CONNECTIONS = 8
@@ -72,15 +70,16 @@ class PostgresTable(Sink):
                 with self._transaction() as database:
                     self._swap(database, staging, rows.columns, expected, run_id)
         finally:
-            self._drop_staging_tables()
+            with best_effort("drop the staging table", "The next run drops it."):
+                self._drop_staging_tables()
 
     def _load(self, rows: DataFrame, staging: str) -> None:
         # The columns go by position, because Spark does not escape the quotes in a column's name.
-        cells = [_storable(each).alias(f"c{position}") for position, each in enumerate(rows.schema)]
+        cells = [_storable(field).alias(f"c{position}") for position, field in enumerate(rows.schema)]
         rows.select(cells).write.format("jdbc").options(
             **self._address.options,
             dbtable=staging,
-            # No publication takes in an unlogged table. Spark appends this text to its CREATE TABLE, and the
+            # No publication includes an unlogged table. Spark appends this text to its CREATE TABLE, and the
             # two statements commit together.
             createTableOptions=f"; ALTER TABLE {staging} SET UNLOGGED",
             batchsize=10_000,
@@ -92,11 +91,11 @@ class PostgresTable(Sink):
         wanted = dict(zip(names, _types(database, staging).values(), strict=True))
         comment = self._comment(database)
         if comment is None:
-            database.execute(f"CREATE TABLE {self._name} ({', '.join(_declared(wanted))})")
+            database.execute(f"CREATE TABLE {self._name} ({', '.join(_column_definitions(wanted))})")
             database.execute(f"ALTER TABLE {self._name} REPLICA IDENTITY FULL")
         else:
             self._ensure_replica_identity(database)
-            for new in _declared(self._new_columns(_types(database, self._name), wanted)):
+            for new in _column_definitions(self._new_columns(_types(database, self._name), wanted)):
                 database.execute(f"ALTER TABLE {self._name} ADD COLUMN {new}")
                 # Readers wait until a change of columns is committed.
                 database.commit()
@@ -120,7 +119,7 @@ class PostgresTable(Sink):
         database.execute(f"ANALYZE {self._name}")
 
     def _ensure_replica_identity(self, database: Transaction) -> None:
-        """PostgreSQL refuses to delete from a table that is in a publication and has no replica identity.
+        """Give a table in a publication a replica identity, without which PostgreSQL refuses to delete.
 
         The identity is the whole row, because predictions have no key and a subscriber's table may have none.
         The change makes readers wait, so it is made only where it is needed, and committed at once.
@@ -137,7 +136,7 @@ class PostgresTable(Sink):
             database.commit()
 
     def _comment(self, database: Transaction) -> str | None:
-        """The comment on our table, or None if there is no table. Raises if another has its name."""
+        """Return the comment on our table, or None if there is no table. Raise if another has its name."""
         found = database.rows(
             "SELECT coalesce(obj_description(oid, 'pg_class'), '') FROM pg_class WHERE oid = to_regclass(?)",
             self._name,
@@ -150,18 +149,15 @@ class PostgresTable(Sink):
         return comment
 
     def _staging_name(self) -> str:
-        """Always a new one, as the executors of a killed job may still write to theirs."""
+        """Return a new name, because the executors of a killed job may still write to their table."""
         return quoted(*self._schema, self._staging_prefix + secrets.token_hex(4))
 
     def _drop_staging_tables(self) -> None:
-        """This job's, and those that killed jobs left."""
-        try:
-            with self._explaining(SparkRecError), self._transaction() as database:
-                pattern = f"^{self._staging_prefix}[0-9a-f]{{8}}$"
-                for (name,) in database.rows("SELECT relname FROM pg_class WHERE relname ~ ?", pattern):
-                    database.execute(f"DROP TABLE IF EXISTS {quoted(*self._schema, name)}")
-        except SparkRecError as error:
-            log.warning("A staging table may be left until the next run. %s", error)
+        """Drop this job's staging table, and those that killed jobs left."""
+        with self._explaining(SparkRecError), self._transaction() as database:
+            pattern = f"^{self._staging_prefix}[0-9a-f]{{8}}$"
+            for (name,) in database.rows("SELECT relname FROM pg_class WHERE relname ~ ?", pattern):
+                database.execute(f"DROP TABLE IF EXISTS {quoted(*self._schema, name)}")
 
     def _transaction(self) -> AbstractContextManager[Transaction]:
         return transaction(self.spark, self._address.options)
@@ -176,7 +172,7 @@ class PostgresTable(Sink):
 
 
 def _storable(field: T.StructField) -> Column:
-    """Arrays of plain values are PostgreSQL arrays. Other nested values become JSON text."""
+    """Return the column, with nested values as JSON text. Arrays of plain values stay arrays."""
     kind, cell = field.dataType, column(field.name)
     element = kind.elementType if isinstance(kind, T.ArrayType) else kind
     return F.to_json(cell) if isinstance(element, T.ArrayType | T.MapType | T.StructType) else cell
@@ -190,5 +186,5 @@ def _types(database: Transaction, table: str) -> dict[str, str]:
     return dict(database.rows(query, table))
 
 
-def _declared(types: Mapping[str, str]) -> list[str]:
+def _column_definitions(types: Mapping[str, str]) -> list[str]:
     return [f"{quoted(name)} {kind}" for name, kind in types.items()]

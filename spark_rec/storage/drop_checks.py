@@ -18,11 +18,10 @@ _BY_ITEM = ("audiences", "similar_items")
 
 
 class DropCheck(NamedTuple):
-    what: str
-    now: int
-    then: int
-    run_id: str
-    """The run that `then` comes from."""
+    figure: str
+    current: int
+    previous: int
+    previous_run_id: str
 
 
 def listed_role(name: str) -> str:
@@ -30,45 +29,42 @@ def listed_role(name: str) -> str:
     return "user" if name in ("audiences", "similar_users") else "item"
 
 
-def comparisons(names: Sequence[str], manifest: Manifest, ledger: Ledger) -> Iterator[DropCheck]:
+def drop_checks(names: Sequence[str], manifest: Manifest, ledger: Ledger) -> Iterator[DropCheck]:
     """Yield the figures of a run that publishes `names`, each beside its earlier value.
 
     Runs for small audiences may push the last full run out of those that are kept, so such a run's
     `manifest` is given the figures of that one to carry forward.
     """
     name = names[0]
-    histories = [_manifests(ledger, each) for each in names]
-    for then in (history[0] for history in histories if history):
-        yield DropCheck("users in the model", _size(manifest, "users"), _size(then, "users"), then["run_id"])
+    histories = [_manifests(ledger, published) for published in names]
+    for old in (history[0] for history in histories if history):
+        yield DropCheck("users in the model", _size(manifest, "users"), _size(old, "users"), old["run_id"])
     for history in histories:
         if same_input := _last_with_same_input(manifest, history):
-            yield from _of_input(manifest, same_input)
+            yield from _input_checks(manifest, same_input)
     if name == "model" or "lists" not in manifest[name]:
         return
-    now, earlier = _list_figures(name, manifest), [_list_figures(name, each) for each in histories[0]]
+    new, earlier = _list_figures(name, manifest), [_list_figures(name, old) for old in histories[0]]
     if earlier and (carried := histories[0][0][name].get("last_full_run")):
-        earlier.append({"request": [None] * len(now["request"]), **carried})
-    same_request = [then for then in earlier if then["request"] == now["request"]]
-    for then in same_request[:1]:
+        earlier.append({"request": [None] * len(new["request"]), **carried})
+    same_request = [old for old in earlier if old["request"] == new["request"]]
+    for old in same_request[:1]:
         what = "items served" if name in _BY_ITEM else "users served"
-        yield DropCheck(what, now["served"], then["served"], then["run_id"])
-    for then in [each for each in same_request if _lists_alike(now, each)][:1]:
+        yield DropCheck(what, new["served"], old["served"], old["run_id"])
+    for old in [old for old in same_request if _lists_comparable(new, old)][:1]:
         what = f"distinct {listed_role(name)}s in the lists"
-        yield DropCheck(what, now["distinct"], then["distinct"], then["run_id"])
-    if any(now["request"]) and (full := [then for then in earlier if not any(then["request"])]):
+        yield DropCheck(what, new["distinct"], old["distinct"], old["run_id"])
+    if any(new["request"]) and (full := [old for old in earlier if not any(old["request"])]):
         manifest[name]["last_full_run"] = full[0]
 
 
 def _manifests(ledger: Ledger, name: str) -> list[Manifest]:
-    """Those of the published run, and then of the kept runs before it."""
+    """Return the manifests of the published run and of the kept runs before it, newest first."""
     current = ledger.current(name)
     if current is None:
         return []
-    before = [
-        each for each in ledger.kept() if each.state == "published" and each.finished < current.finished
-    ]
     manifests: list[Manifest] = []
-    for record in [current, *reversed(before)]:
+    for record in [current, *reversed(ledger.published_before(current))]:
         # A damaged table must not stop the run that replaces it.
         with suppress(DataError):
             if name in record.names:
@@ -80,23 +76,26 @@ def _size(manifest: Manifest, key: str) -> int:
     return manifest["model"]["shape"][key]
 
 
-def _last_with_same_input(now: Manifest, history: list[Manifest]) -> Manifest | None:
-    """Training reads everyone's rows, while a saved model needs only those of the users that it serves."""
+def _last_with_same_input(new: Manifest, history: list[Manifest]) -> Manifest | None:
+    """Return the latest manifest in `history` whose job should have read the same rows.
+
+    Training reads everyone's rows, while a saved model needs only those of the users that it serves.
+    """
 
     def request(manifest: Manifest) -> list[str | None]:
         settings = manifest["settings"]
         keys = [settings["recommend"]["users"], settings["predict"]["pairs"]]
         return redact(keys) if settings["model"]["path"] else []
 
-    # A saved model that serves everyone is held to the input of training until it has a run of its own.
-    for wanted in [request(now)] if any(request(now)) else [request(now), []]:
-        for then in history:
-            if now["input"] and then["input"] and (request(then), _meaning(then)) == (wanted, _meaning(now)):
-                return then
+    # A saved model that serves everyone is compared with the training input until it has a run of its own.
+    for wanted in [request(new)] if any(request(new)) else [request(new), []]:
+        for old in history:
+            if new["input"] and old["input"] and (request(old), _row_kind(old)) == (wanted, _row_kind(new)):
+                return old
     return None
 
 
-def _meaning(manifest: Manifest) -> list[Any]:
+def _row_kind(manifest: Manifest) -> list[Any]:
     """Return what the job says that a row is. A job that moves from ratings to events counts other things.
 
     The path and `input.where` are not part of it, because they may name another day on each night.
@@ -105,17 +104,17 @@ def _meaning(manifest: Manifest) -> list[Any]:
     return redact([settings["feedback"], settings["columns"]["item"], settings.get("events") or None])
 
 
-def _of_input(now: Manifest, then: Manifest) -> Iterator[DropCheck]:
-    new, old, run_id = now["input"], then["input"], then["run_id"]
-    if "estimated_items" in old:
-        yield DropCheck("rows in the input", new["rows_kept"], old["rows_kept"], run_id)
+def _input_checks(new: Manifest, old: Manifest) -> Iterator[DropCheck]:
+    new_input, old_input, run_id = new["input"], old["input"], old["run_id"]
+    if "estimated_items" in old_input:
+        yield DropCheck("rows in the input", new_input["rows_kept"], old_input["rows_kept"], run_id)
         what = "items in the input (estimated)"
-        yield DropCheck(what, new["estimated_items"], old["estimated_items"], run_id)
+        yield DropCheck(what, new_input["estimated_items"], old_input["estimated_items"], run_id)
     else:
         # The first release counted the rows after `input.until` as kept, and only the model's items.
-        rows = "rows_read" if then["settings"]["input"]["until"] else "rows_kept"
-        yield DropCheck("rows in the input", new[rows], old[rows], run_id)
-        yield DropCheck("items in the model", _size(now, "items"), _size(then, "items"), run_id)
+        rows = "rows_read" if old["settings"]["input"]["until"] else "rows_kept"
+        yield DropCheck("rows in the input", new_input[rows], old_input[rows], run_id)
+        yield DropCheck("items in the model", _size(new, "items"), _size(old, "items"), run_id)
 
 
 def _list_figures(name: str, manifest: Manifest) -> dict[str, Any]:
@@ -134,20 +133,20 @@ def _list_figures(name: str, manifest: Manifest) -> dict[str, Any]:
         | {
             "explain": None,
             "min_item_rows": settings["input"]["min_item_rows"],
-            "meaning": _meaning(manifest),
+            "meaning": _row_kind(manifest),
         },
         "model_asked": settings["model"]["name"] or ("saved" if settings["model"]["path"] else "auto"),
         "model_used": manifest["model"]["name"],
     }
 
 
-def _lists_alike(now: Mapping[str, Any], then: Mapping[str, Any]) -> bool:
-    """Another rule or another model changes the variety of the lists on purpose.
+def _lists_comparable(new: Mapping[str, Any], old: Mapping[str, Any]) -> bool:
+    """Return whether two runs should list about as many distinct ids.
 
-    Another hyperparameter does not, and neither does another choice that `auto` makes by itself.
+    Another rule or model changes that number on purpose. Another hyperparameter or choice by `auto` does not.
     """
     return (
-        then.get("distinct") is not None
-        and all(then["rules"].get(key, value) == value for key, value in now["rules"].items())
-        and any(now[key] == then[key] for key in ("model_asked", "model_used"))
+        old.get("distinct") is not None
+        and all(old["rules"].get(key, value) == value for key, value in new["rules"].items())
+        and any(new[key] == old[key] for key in ("model_asked", "model_used"))
     )
