@@ -36,7 +36,7 @@ def runner(spark):
 def output_of(runner, table, rows=None):
     """A row in each block, for as long as they last."""
     parts = runner.run(lambda engine: map_blocks(lambda block: table.slice(block, 1), engine.index()))
-    return Output(parts, lambda part: [part], from_arrow_schema(table.schema), {"rows": rows or len(table)})
+    return Output(parts, lambda part: [part], table.schema, {"rows": rows or len(table)})
 
 
 @pytest.mark.parametrize("table", [PLAIN, DATED], ids=["by Arrow", "by Spark"])
