@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from spark_rec.data.settings import InputSettings, duration, moment
 from spark_rec.dataset.contexts import CONTEXT_MARK
-from spark_rec.dataset.features import Feature, FeatureTable, Spread
+from spark_rec.dataset.features import ColumnStats, Feature, FeatureTable
 from spark_rec.dataset.feedback import Feedback
 from spark_rec.dataset.history import History
 from spark_rec.dataset.side_data import SideData, SideTables
@@ -117,7 +117,7 @@ def feature_table(role, rows, known=None):
     for at, name in enumerate(names):
         if pd.api.types.is_numeric_dtype(rows[name]):
             columns[str(at)] = numbers = rows[name].to_numpy(float)
-            features.append(Spread.of(numbers).feature(name))
+            features.append(ColumnStats.of(numbers).feature(name))
         else:
             columns[str(at)] = pc.split_pattern(table[name], "|")
             features.append(Feature(name))

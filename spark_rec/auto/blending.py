@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from spark_rec.metrics.definitions import RANKING
-from spark_rec.ranking.ranked import Ranked
+from spark_rec.ranking.ranked import RankedLists
 
 DEPTH = 100
 """The length of a trial's lists, over which a member's spread is measured too."""
@@ -22,7 +22,7 @@ Weights = dict[int, float]
 """By the trial's place."""
 
 
-def spread_sums(ranked: Ranked) -> np.ndarray:
+def spread_sums(ranked: RankedLists) -> np.ndarray:
     """The sum of the lists' standard deviations, and their number."""
     varied = ranked.lengths > 1
     deviations = np.ma.masked_invalid(ranked.scores[varied].astype(float)).std(axis=1)
@@ -54,7 +54,9 @@ class TrialLists:
     relevant: np.ndarray
 
     @classmethod
-    def of(cls, ranked: Ranked, keys: np.ndarray, hits: np.ndarray, relevant: np.ndarray) -> "TrialLists":
+    def of(
+        cls, ranked: RankedLists, keys: np.ndarray, hits: np.ndarray, relevant: np.ndarray
+    ) -> "TrialLists":
         """`keys` are those of the candidates."""
         filled = ranked.indices >= 0
         # A list that runs out early is a sparse model's, whose other items score 0.

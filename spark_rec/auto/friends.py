@@ -16,7 +16,7 @@ from spark_rec.engine.tables import ids_of
 from spark_rec.models.base import Learned, Model, Parameters
 from spark_rec.models.trained import TrainedModel
 from spark_rec.ranking.scorers.protocols import Scorer
-from spark_rec.ranking.scorers.sparse import Sparse, Term
+from spark_rec.ranking.scorers.sparse import SparseScorer, Term
 
 _TIE = 0.01  # the most that an item loses for having few likes, which orders the many equal sums
 
@@ -38,7 +38,7 @@ class Friends(Model):
     def scorer(self, trained: TrainedModel) -> Scorer:
         links = map_blocks(_shares, from_columns(trained.users, "friends", "friend_weights"))
         likes = transpose(from_columns(trained.items, "users", "values"))
-        return Sparse((Term("user", links, likes),), ids_of(trained.items))
+        return SparseScorer((Term("user", links, likes),), ids_of(trained.items))
 
 
 def _untied(by_item: Block) -> Block:

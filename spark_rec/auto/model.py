@@ -24,7 +24,7 @@ from spark_rec.auto.members import Member, MemberLayout, packed, train_member, u
 from spark_rec.auto.scorer import EnsembleScorer, Popularity
 from spark_rec.auto.search import Choice, choose
 from spark_rec.dataset.dataset import Dataset
-from spark_rec.dataset.pair_splits import mark_users
+from spark_rec.dataset.splits import user_sample_mask
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, map_blocks, sum_of
 from spark_rec.engine.tables import ids_of
@@ -213,7 +213,9 @@ def _factors(
         return factors, 0.0
     seen = _seen_by(members, data)
     share = _SPREAD_USERS / seen.shape.users
-    sample = map_blocks(lambda block: block.where(mark_users(block, share, seed)).trimmed(), seen.history)
+    sample = map_blocks(
+        lambda block: block.where(user_sample_mask(block, share, seed)).trimmed(), seen.history
+    )
     scorers = [(members[place].model.scorer(members[place]), members[place].items) for place in ranking]
     if floored:
         scorers.append((popularity(data.items, data.shape.items), data.items))

@@ -16,13 +16,13 @@ from spark_rec.engine.ids import find
 from spark_rec.engine.tables import Table, ids_of
 from spark_rec.models.neighbors.limits import without_long_rows
 from spark_rec.ranking.candidates import Candidates, restricted
-from spark_rec.ranking.ranked import Ranked
+from spark_rec.ranking.ranked import RankedLists
 from spark_rec.ranking.scorers.blend import Blend, Part, scaled_by_user
-from spark_rec.ranking.scorers.dense import Dense
-from spark_rec.ranking.scorers.protocols import Ranker, Reasons, Role, Scorer, Scores
-from spark_rec.ranking.scorers.reranking import Rated
+from spark_rec.ranking.scorers.dense import DenseScorer
+from spark_rec.ranking.scorers.protocols import Reasons, Retriever, Role, Scorer, Scores
+from spark_rec.ranking.scorers.reranking import RatingScorer
 from spark_rec.ranking.scorers.similarity_join import by_cosine
-from spark_rec.ranking.scorers.sparse import Sparse, Term
+from spark_rec.ranking.scorers.sparse import SparseScorer, Term
 
 _NEIGHBORS, _LONGEST_HISTORY = 300, 10_000  # of the item similarities that stand in for reasons
 
@@ -40,24 +40,24 @@ class Popularity:
     floor: Floor
     weights: Blocked[Table]
     """Each user's `weight` for it, from 0 to 1."""
-    counts: Dense
+    counts: DenseScorer
     factor: float
     """What brings the counts to the scale of the members' scores."""
 
     @classmethod
-    def of(cls, floor: Floor, users: Blocked[Table], counts: Dense, factor: float) -> "Popularity":
+    def of(cls, floor: Floor, users: Blocked[Table], counts: DenseScorer, factor: float) -> "Popularity":
         return cls(floor, map_blocks(_weights, users, floor), counts, factor)
 
     def blended(self, members: Sequence[Part]) -> Blend:
         """Return the whole sum. With no `members`, it is only popularity's term."""
         left = map_blocks(lambda users: Table(users.ids, {"scale": 1 - users["weight"]}), self.weights)
         parts = [(factor, scaled_by_user(scorer, left)) for factor, scorer in members]
-        sparse = not any(isinstance(scorer, Dense) for _, scorer in members)
+        sparse = not any(isinstance(scorer, DenseScorer) for _, scorer in members)
         users, items = (
             map_blocks(_user_factors, self.weights, sparse),
             map_blocks(_item_factors, self.counts.items),
         )
-        return Blend([*parts, (self.factor, Dense(users, items, self.counts.catalog_size, 1))], sparse)
+        return Blend([*parts, (self.factor, DenseScorer(users, items, self.counts.catalog_size, 1))], sparse)
 
     def mixed(
         self, scores: Blocked[Scores], users: Blocked[pa.Array], items: Blocked[pa.Array]
@@ -72,34 +72,34 @@ class EnsembleScorer:
     """Each with what its scores are multiplied by. Only a lone member may be neither dense nor sparse."""
     popularity: Popularity | None
 
-    def rank(self, excluded: Blocked[Block], eligible: Blocked[pa.Array], size: int) -> Blocked[Ranked]:
+    def rank(self, excluded: Blocked[Block], eligible: Blocked[pa.Array], size: int) -> Blocked[RankedLists]:
         """Only the users who get some of each pay for the sum of the members and popularity."""
         if not (popularity := self.popularity):
             return self._personal().rank(excluded, eligible, size)
-        rankers: dict[_Mix, Ranker] = {_Mix.PERSONAL: self._personal()}
+        rankers: dict[_Mix, Retriever] = {_Mix.PERSONAL: self._personal()}
         for mix in sorted(set(_mixes(np.array(list(popularity.floor.values()))).tolist()) - {_Mix.PERSONAL}):
             rankers[mix] = self._whole() if mix == _Mix.BOTH else popularity.blended([])
         lists = [
             map_blocks(
-                Ranked.for_ids_of,
+                RankedLists.for_ids_of,
                 ranker.rank(map_blocks(_rows_with, excluded, popularity.weights, mix), eligible, size),
                 excluded,
             )
             for mix, ranker in rankers.items()
         ]
-        return map_blocks(lambda *parts: reduce(partial(Ranked.best_with, size=size), parts), *lists)
+        return map_blocks(lambda *parts: reduce(partial(RankedLists.best_with, size=size), parts), *lists)
 
     def score(self, users: Blocked[pa.Array], items: Blocked[pa.Array]) -> Blocked[Scores]:
         return self._whole().score(users, items)
 
-    def transposed(self, users: Blocked[Table], count: int) -> Ranker:
+    def transposed(self, users: Blocked[Table], count: int) -> Retriever:
         return self._whole().transposed(users, count)
 
     def similar(
         self, role: Role, asked: Blocked[pa.Array], eligible: Blocked[pa.Array], size: int, count: int
-    ) -> Blocked[Ranked]:
+    ) -> Blocked[RankedLists]:
         """The heaviest member answers, and a dense one first, since it has an answer for any pair."""
-        _, guide = max(self.members, key=lambda member: (isinstance(member[1], Dense), member[0]))
+        _, guide = max(self.members, key=lambda member: (isinstance(member[1], DenseScorer), member[0]))
         return guide.similar(role, asked, eligible, size, count)
 
     def explain(
@@ -123,23 +123,23 @@ class EnsembleScorer:
 
     def _explainer(self, likes: Blocked[Block]) -> Scorer:
         heaviest = [scorer for _, scorer in sorted(self.members, key=lambda member: -member[0])]
-        scorers = [scorer.affinity() if isinstance(scorer, Rated) else scorer for scorer in heaviest]
-        if dense := [scorer for scorer in scorers if isinstance(scorer, Dense)]:
+        scorers = [scorer.affinity() if isinstance(scorer, RatingScorer) else scorer for scorer in heaviest]
+        if dense := [scorer for scorer in scorers if isinstance(scorer, DenseScorer)]:
             return dense[0]
-        sparse = cast(list[Sparse], scorers)
+        sparse = cast(list[SparseScorer], scorers)
         terms = [term for scorer in sparse for term in scorer.terms]
         if through_items := [term for term in terms if term.through == "item"]:
-            return Sparse((through_items[0],), sparse[0].items)
+            return SparseScorer((through_items[0],), sparse[0].items)
         # These members would name other users, so the likes most similar to the listed item stand in.
         by_user = terms[0].likes
         by_item = transpose(by_user)
         similar = without_long_rows(by_cosine(by_item, by_user, ids_of(by_item)), _LONGEST_HISTORY)
-        neighbors = map_blocks(Ranked.as_block, similar.nearest(_NEIGHBORS))
-        return Sparse((Term("item", likes, neighbors),), sparse[0].items)
+        neighbors = map_blocks(RankedLists.as_block, similar.nearest(_NEIGHBORS))
+        return SparseScorer((Term("item", likes, neighbors),), sparse[0].items)
 
 
 @restricted.register
-def _restricted_ensemble(scorer: EnsembleScorer, candidates: Candidates) -> Ranker:
+def _restricted_ensemble(scorer: EnsembleScorer, candidates: Candidates) -> Retriever:
     return restricted(scorer._whole(), candidates)
 
 

@@ -16,7 +16,7 @@ from spark_rec.auto.floor import ONLY_POPULAR, Floor, PopularBaseline, choose_fl
 from spark_rec.auto.members import Member
 from spark_rec.auto.trials import HELD_OUT, Sample, Trial, Validator, quietly
 from spark_rec.dataset.dataset import Dataset
-from spark_rec.dataset.pair_splits import mark_users
+from spark_rec.dataset.splits import user_sample_mask
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, exchange, map_blocks
 from spark_rec.engine.routing import sum_by_id
@@ -181,7 +181,7 @@ def _lanes(work: dict[int, float], blocks: int) -> dict[int, list[int]]:
 
 def _sample(data: Dataset, share: float, seed: int) -> Blocked[Sample]:
     def some(block: Block) -> Block:
-        return block.where(mark_users(block, share, seed)).trimmed()
+        return block.where(user_sample_mask(block, share, seed)).trimmed()
 
     extras = data.extras
     records = map_blocks(some, extras.context_interactions or data.history)

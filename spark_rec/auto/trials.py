@@ -15,8 +15,8 @@ from spark_rec.auto.floor import PopularBaseline
 from spark_rec.auto.members import train_member
 from spark_rec.dataset.dataset import Dataset
 from spark_rec.dataset.feedback import Feedback
-from spark_rec.dataset.pair_splits import mark_users
 from spark_rec.dataset.side_data import SideData
+from spark_rec.dataset.splits import user_sample_mask
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, Engine, map_blocks
 from spark_rec.engine.ids import keys_of
@@ -24,11 +24,11 @@ from spark_rec.engine.tables import Table, ids_of
 from spark_rec.engine.threads import ThreadEngine
 from spark_rec.errors import ConfigError, DataError
 from spark_rec.metrics.measure import liked_pairs, predictions
-from spark_rec.metrics.ranking_metrics import among
+from spark_rec.metrics.ranking_metrics import hit_mask
 from spark_rec.models.base import Model
 from spark_rec.models.baselines.popular import Popular
 from spark_rec.models.trained import TrainedModel
-from spark_rec.ranking.top_n import Lists
+from spark_rec.ranking.top_n import FilledLists
 
 HELD_OUT = 0.2
 _FARTHEST = 3  # moves from a default
@@ -147,7 +147,7 @@ class Validator:
         )
 
     def _judged(self, held: Block) -> Block:
-        held = held.where(mark_users(held, self.judged, self.seed + 1))
+        held = held.where(user_sample_mask(held, self.judged, self.seed + 1))
         if self.target == "ratings":
             return held.trimmed()
         likes = liked_pairs(held, self.feedback)
@@ -184,9 +184,9 @@ def _in_context(users: Table, held: Block) -> Table:
     return users.with_columns({"context": contexts.lookup(users.ids)["context"].fill_null("")})
 
 
-def _listed(held: Block, lists: Lists) -> TrialLists:
+def _listed(held: Block, lists: FilledLists) -> TrialLists:
     ranked = lists.ranked
-    return TrialLists.of(ranked, keys_of(ranked.candidates), among(held, lists), held.matrix.sizes)
+    return TrialLists.of(ranked, keys_of(ranked.candidates), hit_mask(held, lists), held.matrix.sizes)
 
 
 def _stacked(folds: list[Any]) -> TrialResult:

@@ -11,13 +11,13 @@ from spark_rec.engine.blocks import Block, Entries
 from spark_rec.engine.ids import encode
 
 CONTEXT_MARK = "\x1f"
-"""Stands between the values of a context's columns."""
+"""A context is stored as one string, in which this character separates the values of its columns."""
 
 
 def context_features(contexts: pa.Array, names: Sequence[str]) -> tuple[Block, np.ndarray]:
-    """A row of features for each distinct context, and the row of each of `contexts`.
+    """Return a row of features for each distinct context, and the row number of each of `contexts`.
 
-    A missing value is a value of its own, such as `context.time=`.
+    A missing value is a category of its own, such as `context.time=`.
     """
     coded = contexts if pa.types.is_dictionary(contexts.type) else contexts.dictionary_encode()
     order = pc.sort_indices(coded.dictionary).to_numpy()

@@ -5,9 +5,9 @@ from dataclasses import astuple, dataclass, field, replace
 import numpy as np
 
 from spark_rec.dataset.feedback import Feedback
-from spark_rec.dataset.pair_splits import hash_split
 from spark_rec.dataset.side_columns import among, shared_features, used, with_ids_of
 from spark_rec.dataset.side_data import SideData
+from spark_rec.dataset.splits import hash_split
 from spark_rec.engine.blocks import Block, by_pair, transpose
 from spark_rec.engine.dataflow import Blocked, Engine, map_blocks
 from spark_rec.engine.half_step import Side

@@ -1,7 +1,7 @@
-"""A table of users or items, from its one scan to sparse rows of features.
+"""Turning a table of users or items into sparse rows of features.
 
-A feature's id is text, such as `item.genres=Comedy`, or `item.year` for a number. Like any other id it
-lives in the block of its hash, so no vocabulary is ever gathered in one place.
+A feature's id is text, such as `item.genres=Comedy`, or `item.year` for a number. Like any other id, it
+belongs to the block that its hash chooses, so the vocabulary is never collected in one place.
 """
 
 import logging
@@ -21,24 +21,24 @@ from spark_rec.engine.tables import Table, build_table
 from spark_rec.errors import DataError
 
 _FEW_LEVELS = 24  # whole numbers with no more values than this are categories
-_FARTHEST = 3.0  # deviations from the mean, so that an outlier cannot swamp the other features
+_MAX_DEVIATIONS = 3.0  # values are clipped here, so that an outlier cannot swamp the other features
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Feature:
-    """How a column becomes features. A saved model keeps this, to read later tables alike."""
+    """The encoding of one column as features. A saved model keeps it, to encode later tables alike."""
 
     column: str
     kind: Literal["categories", "levels", "number", "log"] = "categories"
-    """`levels` are a few whole numbers, each a category. `log` is a number with a long tail."""
+    """`levels` treats each of a few whole numbers as a category. `log` is for a number with a long tail."""
     mean: float = 0.0
     deviation: float = 1.0
 
     def scaled(self, numbers: np.ndarray) -> np.ndarray:
         plain = _log(numbers) if self.kind == "log" else numbers
-        return np.clip((plain - self.mean) / self.deviation, -_FARTHEST, _FARTHEST)
+        return np.clip((plain - self.mean) / self.deviation, -_MAX_DEVIATIONS, _MAX_DEVIATIONS)
 
 
 def _log(numbers: np.ndarray) -> np.ndarray:
@@ -46,23 +46,23 @@ def _log(numbers: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Spread:
-    """What a scan saw of a column of numbers."""
+class ColumnStats:
+    """Summary statistics of a numeric column, which add up over chunks and decide its encoding."""
 
     sums: np.ndarray
-    """The count, the sum and the sum of squares; then those two for the logs; then the negative ones."""
+    """The count, the sum, the sum of squares, the same two sums of the logs, and the count of negatives."""
     levels: frozenset[float]
-    """The smallest distinct values: one more than few."""
+    """The smallest distinct values, up to one more than a column of levels may have."""
 
     @classmethod
-    def of(cls, numbers: np.ndarray) -> "Spread":
+    def of(cls, numbers: np.ndarray) -> "ColumnStats":
         found = numbers[np.isfinite(numbers)]
         logs = _log(found)
         sums = [len(found), found.sum(), found @ found, logs.sum(), logs @ logs, (found < 0).sum()]
         return cls(np.array(sums), frozenset(np.unique(found)[: _FEW_LEVELS + 1].tolist()))
 
-    def __add__(self, other: "Spread") -> "Spread":
-        return Spread(
+    def __add__(self, other: "ColumnStats") -> "ColumnStats":
+        return ColumnStats(
             self.sums + other.sums, frozenset(sorted(self.levels | other.levels)[: _FEW_LEVELS + 1])
         )
 
@@ -77,7 +77,7 @@ class Spread:
 
 
 def _moments(count: float, total: float, squares: float) -> Sequence[float]:
-    """As float32, which hides the last bits of sums that depend on the order of the rows."""
+    """Return the mean and the standard deviation, rounded to float32 so that row order cannot change them."""
     mean = total / count
     deviation = max(squares / count - mean**2, 0.0) ** 0.5
     return np.array([mean, deviation if deviation > 1e-6 * abs(mean) else 1.0], np.float32).tolist()
@@ -87,14 +87,14 @@ def _moments(count: float, total: float, squares: float) -> Sequence[float]:
 class FeatureTable:
     role: str
     source: Source[pa.Table]
-    """`id`, perhaps `title`, and for each feature a column named by its position: numbers, or lists."""
+    """The rows have `id`, optionally `title`, and a column for each feature, named by its position."""
     features: tuple[Feature, ...]
     titled: bool = False
     skipped: int = 0
-    """The rows with no id, or with one that cannot have the type of the input's."""
+    """The number of rows whose id is missing, or cannot be cast to the type of the input's ids."""
 
     def blocks(self, engine: Engine) -> Blocked[Block]:
-        """A row for each id. Several rows of one id add their categories up, and average their numbers."""
+        """Return a row for each id. Rows with the same id pool their categories and average their numbers."""
         return build_blocks(engine, self.source, "mean", partial(_entries, self.role, self.features))
 
     def titles(self, engine: Engine) -> Blocked[Table] | None:
@@ -102,7 +102,7 @@ class FeatureTable:
 
 
 def is_total(ids: pa.Array) -> np.ndarray:
-    """Mark the ids that may only be the label of a spreadsheet's last row."""
+    """Return whether each id looks like the label of a spreadsheet's row of totals."""
     if not pa.types.is_string(ids.type):
         return np.zeros(len(ids), bool)
     return pc.match_substring_regex(ids, "(?i)^(grand )?totals?:?$").to_numpy(zero_copy_only=False)
@@ -120,30 +120,30 @@ def field_name(role: str, column: str) -> str:
 
 
 def fields_of(ids: pa.Array) -> pa.Array:
-    """The field of each feature, such as `item.genres`."""
+    """Return the field of each feature, such as `item.genres` for `item.genres=Comedy`."""
     return pc.list_element(pc.split_pattern(ids, "=", max_splits=1), 0)
 
 
-def _entries(role: str, described: Sequence[Feature], chunk: pa.Table) -> Entries:
-    ids, owners = encode(chunk["id"])
-    rows, names, amounts = [owners[:0]], [pa.array([], pa.string())], [np.empty(0)]
-    for at, feature in enumerate(described):
-        cells, field = chunk[str(at)].combine_chunks(), field_name(role, feature.column)
-        if pa.types.is_floating(cells.type):
-            given = np.flatnonzero(np.isfinite(numbers := cells.to_numpy(zero_copy_only=False)))
+def _entries(role: str, features: Sequence[Feature], chunk: pa.Table) -> Entries:
+    ids, id_rows = encode(chunk["id"])
+    rows, names, amounts = [id_rows[:0]], [pa.array([], pa.string())], [np.empty(0)]
+    for position, feature in enumerate(features):
+        column, field = chunk[str(position)].combine_chunks(), field_name(role, feature.column)
+        if pa.types.is_floating(column.type):
+            present = np.flatnonzero(np.isfinite(numbers := column.to_numpy(zero_copy_only=False)))
             if feature.kind == "levels":
-                labels = pa.array(numbers[given].astype(np.int64)).cast(pa.string())
+                labels = pa.array(numbers[present].astype(np.int64)).cast(pa.string())
                 names.append(pc.binary_join_element_wise(field, labels, "="))
-                amounts.append(np.ones(len(given)))
+                amounts.append(np.ones(len(present)))
             else:
-                names.append(pa.repeat(field, len(given)))
-                amounts.append(feature.scaled(numbers[given]))
+                names.append(pa.repeat(field, len(present)))
+                amounts.append(feature.scaled(numbers[present]))
         else:
-            given = pc.list_parent_indices(cells).to_numpy()
-            names.append(pc.binary_join_element_wise(field, cells.flatten().cast(pa.string()), "="))
+            present = pc.list_parent_indices(column).to_numpy()
+            names.append(pc.binary_join_element_wise(field, column.flatten().cast(pa.string()), "="))
             # A field weighs the same however many values it has.
-            amounts.append(np.bincount(given)[given] ** -0.5)
-        rows.append(owners[given])
+            amounts.append(np.bincount(present)[present] ** -0.5)
+        rows.append(id_rows[present])
     feature_ids, columns = encode(pa.chunked_array(names))
     return Entries(ids, feature_ids, np.concatenate(rows), columns, np.concatenate(amounts, dtype=np.float32))
 

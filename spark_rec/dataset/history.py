@@ -1,4 +1,9 @@
-"""A table of interactions, from its stored chunks to blocks of users."""
+"""The interactions that have been read, and the views of them as blocks of users.
+
+There are three views. The events are the rows as they were read. The training records are the events that a
+model learns from, with repeats aggregated. The pairs are everything that each user has interacted with,
+including what training leaves out, and decide which items count as seen.
+"""
 
 import logging
 from collections.abc import Callable
@@ -11,8 +16,8 @@ import pyarrow as pa
 from spark_rec.dataset.feedback import Feedback
 from spark_rec.dataset.trimming import Window, with_minimums
 from spark_rec.engine.blocks import Block, Entries, by_pair
-from spark_rec.engine.counts import column_counts
 from spark_rec.engine.dataflow import Blocked, Engine, Source, map_blocks
+from spark_rec.engine.routing import column_counts
 from spark_rec.engine.sizing import Size
 
 log = logging.getLogger(__name__)
@@ -20,7 +25,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class History:
-    """Checked rows, held by Spark, with what they mean."""
+    """A validated table of interactions that Spark holds, with the meaning of its values."""
 
     source: Source[Any]
     feedback: Feedback
@@ -32,10 +37,12 @@ class History:
     """Whether most rows have a time."""
     window: Window = field(default_factory=Window)
     minimums: tuple[int, int] = (1, 1)
-    """The fewest entries of a user, and of an item, that is trained on."""
+    """The fewest interactions that a user, and an item, must have to be trained on."""
     decode: Callable[[Any], Entries] = lambda chunk: chunk
-    """Turns a stored chunk into events. Their times are float64 epoch seconds or plain positions, and rows
-    that do not exist for the job are gone, with their ids."""
+    """This turns a stored chunk into events, and drops the rows that the job ignores, with their ids.
+
+    The events' times are float64 epoch seconds or plain positions.
+    """
     signals_only: bool = True
     """Whether every event has a value other than NaN, and counts as seen."""
 
@@ -45,15 +52,15 @@ class History:
         return self.window.trims or self.minimums != (1, 1) or not self.signals_only
 
     def events(self, engine: Engine, timed: bool = False, baskets: bool = False) -> Blocked[Entries]:
-        """Return each block's events, with no repeat settled. Times and baskets come only if asked for."""
+        """Return each block's events, with repeats kept. Times and baskets are included only on request."""
         return map_blocks(Entries.merged, self._scatter(engine, timed, baskets))
 
     def training(self, events: Blocked[Entries]) -> Blocked[Block]:
-        """Return the records to learn from: the signals inside the window, with contexts and weights."""
+        """Return the training records: the events in the window that have a value, aggregated by pair."""
         return with_minimums(map_blocks(signals, events, self.repeats, self.window), *self.minimums)
 
     def pairs(self, events: Blocked[Entries]) -> Blocked[Block]:
-        """Return an entry for each pair. Its value is NaN where no event of it has a signal."""
+        """Return an entry for each pair. Its value is NaN if none of its events has a value."""
         return map_blocks(_pairs, events, self.repeats)
 
     def views(self, engine: Engine) -> tuple[Blocked[Block], Blocked[Block] | None]:
@@ -89,17 +96,18 @@ class History:
     def _scatter(self, engine: Engine, timed: bool = False, baskets: bool = False) -> Blocked[list[Entries]]:
         timed = timed or self.repeats == "latest" or self.window.trims or bool(self.window.half_life)
         decode, blocks = self.decode, engine.blocks
-        unused: dict[str, Any] = {"types": None}
-        unused |= {name: None for name, needed in (("times", timed), ("baskets", baskets)) if not needed}
+        wanted = {"types": False, "times": timed, "baskets": baskets}
+        unused: dict[str, Any] = {name: None for name, needed in wanted.items() if not needed}
         return engine.scatter(self.source, lambda chunk: replace(decode(chunk), **unused).split(blocks))
 
 
 def has_signal(events: Entries) -> np.ndarray:
+    """Return whether each event has a value to learn from. One that is seen but not rated has NaN."""
     return np.ones(len(events.rows), bool) if events.values is None else ~np.isnan(events.values)
 
 
 def signals(events: Entries, repeats: str, window: Window) -> Block:
-    """Return the events inside `window` that have a signal, with their repeats settled."""
+    """Return the events inside `window` that have a value, with their repeats aggregated."""
     events = replace(events, seen=None, baskets=None).where(has_signal(events) & window.holds(events))
     return Block.assemble([window.weighted(events)], repeats)
 

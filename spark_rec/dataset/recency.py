@@ -1,4 +1,4 @@
-"""What `input.half_life` leaves of each like, beside the same user's newest."""
+"""Time decay by `input.half_life`, relative to each user's newest like."""
 
 from dataclasses import replace
 
@@ -9,7 +9,10 @@ from spark_rec.engine.blocks import Block
 
 
 def faded(likes: Block) -> Block:
-    """Each value times its entry's weight over the largest in its row, so that no user fades away whole."""
+    """Multiply each value by its time-decay weight, scaled so that each user's largest weight is 1.
+
+    The scaling keeps a user whose likes are all old from fading away.
+    """
     matrix, weights = likes.matrix, likes.weights
     if weights is None or not len(weights):
         return likes
@@ -19,10 +22,10 @@ def faded(likes: Block) -> Block:
 
 
 def ageless(data: Dataset) -> Dataset:
-    """For the part of a model that learns ratings, which all count."""
+    """Return the data without time decay, for the part of a model that learns ratings."""
     return replace(data.plain or data, feedback=replace(data.feedback, half_life=None))
 
 
 def recency(likes: Block) -> Block:
-    """The same for likes that all count alike but for their age."""
+    """Return the likes with their relative time-decay weights in place of their values."""
     return faded(likes.with_values(None))

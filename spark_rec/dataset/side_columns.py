@@ -6,11 +6,10 @@ import pyarrow as pa
 
 from spark_rec.dataset.side_data import SideData, union
 from spark_rec.engine.blocks import Block
-from spark_rec.engine.counts import column_counts
 from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.ids import find
 from spark_rec.engine.list_columns import from_columns, to_columns
-from spark_rec.engine.routing import lookup
+from spark_rec.engine.routing import column_counts, lookup
 from spark_rec.engine.tables import Table, ids_of
 
 _FRIENDS, _FEATURES = ("friends", "friend_weights"), ("features", "feature_values")

@@ -1,4 +1,4 @@
-"""Which rows are trained on, and how much each counts: a window in time, a half-life and minimum counts."""
+"""The time window, the time decay and the minimum counts, which decide what a model is trained on."""
 
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from spark_rec.dataset.pair_splits import first_of_pair
-from spark_rec.engine.blocks import Block, Entries
+from spark_rec.engine.blocks import Block, Entries, first_of_pair
 from spark_rec.engine.dataflow import Blocked, map_blocks
-from spark_rec.engine.routing import lookup, sum_by_id
+from spark_rec.engine.routing import filter_columns, sum_by_id
 from spark_rec.engine.tables import Table
 from spark_rec.kernels.sparse import tally
 
@@ -18,14 +17,14 @@ _MOST_HALVINGS = 10  # so that a user with only old likes is still known
 
 @dataclass(frozen=True)
 class Window:
-    """Times are epoch seconds."""
+    """The period that a model is trained on, and the decay inside it. Times are in epoch seconds."""
 
     since: float = -np.inf
     half_life: float | None = None
     now: float = 0.0
-    """Where ages are counted from."""
+    """The time that ages are counted from."""
     span: float | None = None
-    """How far `since` lies before `now`, where it was given that way."""
+    """The seconds from `since` to `now`, if the window was given as a duration."""
 
     def at(self, now: float) -> "Window":
         """Return the window of a job whose latest row had this time."""
@@ -36,11 +35,11 @@ class Window:
         return self.since > -np.inf
 
     def holds(self, events: Entries) -> np.ndarray:
-        """Return whether each event is inside. One with no time counts as older than any other."""
+        """Return whether each event is inside the window. An event with no time counts as the oldest."""
         return np.ones(len(events.rows), bool) if events.times is None else events.times >= self.since
 
     def weighted(self, events: Entries) -> Entries:
-        """Return the events with the weight that the half-life leaves to each."""
+        """Return the events with their time-decay weights."""
         if events.times is None or not self.half_life:
             return events
         halvings = np.clip((self.now - events.times) / self.half_life, 0, _MOST_HALVINGS)
@@ -61,14 +60,13 @@ class Window:
 
 
 def with_minimums(records: Blocked[Block], per_user: int, per_item: int) -> Blocked[Block]:
-    """Without the rare items, and then without the users who have too few of the others."""
+    """Drop the items with too few users, and then the users with too few of the remaining items."""
     if per_user == per_item == 1:
         return records
     if per_item > 1:
         totals = sum_by_id(map_blocks(_users_by_item, records))
-        common = map_blocks(lambda table: Table(table.where(table["users"] >= per_item).ids), totals)
-        kept = lookup(map_blocks(lambda block: block.column_ids, records), common)
-        records = map_blocks(lambda block, items: block.columns(items.ids), records, kept)
+        common = map_blocks(lambda table: table.ids.filter(table["users"] >= per_item), totals)
+        records = filter_columns(records, common)
     return map_blocks(_with_enough, records, per_user)
 
 

@@ -1,4 +1,22 @@
-"""From rows in any order to sparse blocks, with one exchange."""
+"""The sparse matrix of interactions, partitioned into blocks of rows.
+
+The hash of an id chooses its block. Take these ratings and two blocks, and say that the users u1 and u3 hash
+to block 0, and u2 to block 1:
+
+         i1  i2  i3
+    u1    5   .   3
+    u2    .   4   1
+    u3    2   .   .
+
+Each `Block` stores its rows as a CSR matrix, and numbers only the columns that those rows use:
+
+             ids       column_ids  indptr     indices    values
+    block 0  [u1, u3]  [i1, i3]    [0, 2, 3]  [0, 1, 0]  [5, 3, 2]
+    block 1  [u2]      [i2, i3]    [0, 2]     [0, 1]     [4, 1]
+
+`build_blocks` makes these from unsorted `Entries` with one shuffle. `transpose` gives the same ratings in
+blocks of items. `routing` continues the example, and shows how a block gets the factors of its columns.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +36,11 @@ NO_TIME = -(2**53)
 
 @dataclass(frozen=True)
 class Entries:
-    """Unsorted cells on their way to a block. `rows` and `columns` are positions in the two id arrays."""
+    """Unsorted matrix entries in coordinate (COO) form, in which a pair may occur more than once.
+
+    `rows` and `columns` are positions in `row_ids` and `column_ids`. The other arrays have a value for each
+    entry.
+    """
 
     row_ids: pa.Array
     column_ids: pa.Array
@@ -29,17 +51,17 @@ class Entries:
     contexts: pa.DictionaryArray | None = None
     weights: np.ndarray | None = None
     seen: np.ndarray | None = None
-    """False for an event that is trained on but does not count as seen, such as a view. None is all True."""
+    """False for an event that is trained on but does not count as seen. None means all True."""
     types: pa.DictionaryArray | None = None
     baskets: pa.DictionaryArray | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         codes = narrowed(self.rows, len(self.row_ids)), narrowed(self.columns, len(self.column_ids))
-        return _widened, (self.row_ids, self.column_ids, *codes, *self._columns())
+        return _unpickle_entries, (self.row_ids, self.column_ids, *codes, *self._arrays())
 
     @classmethod
     def of(cls, table: pa.Table) -> "Entries":
-        """From the columns `user` and `item`, and `value`, `time` and `context` where there are any."""
+        """Return the entries of a table of `user`, `item`, and optionally `value`, `time` and `context`."""
         (users, rows), (items, columns) = encode(table["user"]), encode(table["item"])
         values = times = contexts = None
         if "value" in table.column_names:
@@ -52,10 +74,10 @@ class Entries:
 
     @classmethod
     def merged(cls, pieces: Iterable["Entries"]) -> "Entries":
-        """Return the cells of all the pieces, with sorted ids and a sorted dictionary of contexts."""
+        """Return the entries of all the pieces, with sorted ids and a sorted dictionary of contexts."""
         pieces = list(pieces)
-        row_ids, row_places = merge([piece.row_ids for piece in pieces])
-        column_ids, column_places = merge([piece.column_ids for piece in pieces])
+        row_ids, row_positions = merge([piece.row_ids for piece in pieces])
+        column_ids, column_positions = merge([piece.column_ids for piece in pieces])
 
         def joined(name: str, default: Any = None, join: Callable[[Any], Any] = np.concatenate) -> Any:
             parts = [(getattr(piece, name), len(piece.rows)) for piece in pieces]
@@ -66,8 +88,8 @@ class Entries:
         return cls(
             row_ids,
             column_ids,
-            _recoded([piece.rows for piece in pieces], row_places),
-            _recoded([piece.columns for piece in pieces], column_places),
+            _recoded([piece.rows for piece in pieces], row_positions),
+            _recoded([piece.columns for piece in pieces], column_positions),
             joined("values", np.float32(1)),
             joined("times", NO_TIME),
             joined("contexts", join=_merged_contexts),
@@ -78,39 +100,39 @@ class Entries:
         )
 
     def where(self, keep: np.ndarray) -> "Entries":
-        """Return the marked cells, with only the ids that they use."""
+        """Return the entries for which `keep` is True, with only the ids that they use."""
         return (self if keep.all() else self.take(np.flatnonzero(keep))).trimmed()
 
-    def take(self, cells: np.ndarray) -> "Entries":
-        """Those cells, with every id."""
-        arrays = _taken((self.rows, self.columns, *self._columns()), cells)
+    def take(self, positions: np.ndarray) -> "Entries":
+        """Return the entries at these positions, and keep every id."""
+        arrays = _taken((self.rows, self.columns, *self._arrays()), positions)
         return Entries(self.row_ids, self.column_ids, *arrays)
 
     def trimmed(self) -> "Entries":
-        """Without the ids that no cell uses."""
+        """Return the same entries without the ids that none of them uses."""
         used_rows, rows = compact(self.rows, len(self.row_ids))
         used_columns, columns = compact(self.columns, len(self.column_ids))
         ids = self.row_ids.take(used_rows), self.column_ids.take(used_columns)
-        return Entries(*ids, rows, columns, *self._columns())
+        return Entries(*ids, rows, columns, *self._arrays())
 
-    def _columns(self) -> tuple[Any, ...]:
+    def _arrays(self) -> tuple[Any, ...]:
         return self.values, self.times, *_entry_arrays(self), self.types, self.baskets
 
     def split(self, blocks: int) -> dict[int, "Entries"]:
-        """A piece for every block, with all the row ids that live there and only the column ids it uses."""
-        own_rows = by_partition(self.row_ids, blocks)
+        """Return a piece for every block, with that block's row ids and only the column ids that they use."""
+        rows_by_block = by_partition(self.row_ids, blocks)
         local = np.empty(len(self.row_ids), np.int32)
-        for positions in own_rows.values():
+        for positions in rows_by_block.values():
             local[positions] = np.arange(len(positions))
         pieces = {}
-        for block, cells in enumerate(group(recode(self.rows, partition_of(self.row_ids, blocks)), blocks)):
-            used, columns = compact(recode(cells, self.columns), len(self.column_ids))
+        for block, entries in enumerate(group(recode(self.rows, partition_of(self.row_ids, blocks)), blocks)):
+            used, columns = compact(recode(entries, self.columns), len(self.column_ids))
             piece = Entries(
-                self.row_ids.take(own_rows[block]),
+                self.row_ids.take(rows_by_block[block]),
                 self.column_ids.take(used),
-                recode(recode(cells, self.rows), local),
+                recode(recode(entries, self.rows), local),
                 columns,
-                *_taken(self._columns(), cells),
+                *_taken(self._arrays(), entries),
             )
             if piece.baskets is not None:
                 # There are too many baskets for every piece to carry the whole dictionary.
@@ -119,15 +141,15 @@ class Entries:
         return pieces
 
 
-def _entry_arrays(cells: "Entries | Block") -> tuple[Any, ...]:
-    return cells.contexts, cells.weights, cells.seen
+def _entry_arrays(entries: "Entries | Block") -> tuple[Any, ...]:
+    return entries.contexts, entries.weights, entries.seen
 
 
-def _taken(arrays: Iterable[Any], cells: np.ndarray) -> list[Any]:
-    return [None if array is None else array.take(cells) for array in arrays]
+def _taken(arrays: Iterable[Any], positions: np.ndarray) -> list[Any]:
+    return [None if array is None else array.take(positions) for array in arrays]
 
 
-def _widened(
+def _unpickle_entries(
     row_ids: pa.Array, column_ids: pa.Array, rows: np.ndarray, columns: np.ndarray, *rest: Any
 ) -> Entries:
     codes = rows.astype(np.int32, copy=False), columns.astype(np.int32, copy=False)
@@ -136,7 +158,7 @@ def _widened(
 
 @dataclass(frozen=True)
 class Block:
-    """The rows whose ids live in one block. Both id arrays are sorted, and the matrix indexes them."""
+    """The matrix rows whose ids hash to one block. Both id arrays are sorted, and `matrix` indexes them."""
 
     ids: pa.Array
     column_ids: pa.Array
@@ -144,19 +166,19 @@ class Block:
     contexts: pa.DictionaryArray | None = None
     """Each entry's context, from a sorted dictionary. A row then holds a column once for each context."""
     weights: np.ndarray | None = None
-    """What its age leaves of each entry's strength, from 0 to 1."""
+    """Each entry's time-decay weight, from 0 to 1."""
     seen: np.ndarray | None = None
-    """In a history, False for a pair that may still be recommended, as after a view. None is all True."""
+    """False for a pair that may still be recommended, as after a view. None means all True."""
 
     @classmethod
     def assemble(cls, pieces: Iterable[Entries], repeats: str = "sum") -> "Block":
-        """Return one entry for each cell, with its repeats settled by the rule `repeats`."""
+        """Return the block of these entries, with repeated pairs aggregated by the rule `repeats`."""
         events = Entries.merged(pieces)
         ids, column_ids, rows, columns = events.row_ids, events.column_ids, events.rows, events.columns
         values, times = events.values, events.times
         shape, contexts = (len(ids), len(column_ids)), None
         if events.contexts is not None:
-            # A column in one context counts as a column of its own while repeats are settled.
+            # A column in one context counts as a column of its own while repeats are aggregated.
             names, codes = events.contexts.dictionary, events.contexts.indices.to_numpy()
             stride = np.int64(max(len(names), 1))
             cells, columns = np.unique(columns * stride + codes, return_inverse=True)
@@ -181,8 +203,8 @@ class Block:
         )
 
     def where(self, keep: np.ndarray) -> "Block":
-        """Only the marked entries. Every id stays, with an empty row or column if need be."""
-        return self._cut(self.ids, self.column_ids, lambda matrix: matrix.where(keep))
+        """Return the entries for which `keep` is True. Every id stays, even if its row or column is empty."""
+        return self._selected(self.ids, self.column_ids, lambda matrix: matrix.where(keep))
 
     def only_seen(self) -> "Block":
         """Return the entries of a history that count as seen. Every user stays."""
@@ -192,25 +214,27 @@ class Block:
         return replace(self, matrix=self.matrix.with_values(values))
 
     def rows(self, ids: pa.Array) -> "Block":
-        """A row for each of `ids`, empty for one that is not here."""
+        """Return a block with a row for each of `ids`. The row of an id that this block lacks is empty."""
         if ids.equals(self.ids):
             return self
         rows = find(ids, self.ids)
-        return self._cut(ids, self.column_ids, lambda matrix: matrix.take(rows))
+        return self._selected(ids, self.column_ids, lambda matrix: matrix.take(rows))
 
     def columns(self, column_ids: pa.Array) -> "Block":
-        """`reindex_columns`, as a block."""
-        places = find(self.column_ids, column_ids)
-        return self._cut(self.ids, column_ids, lambda matrix: matrix.renumbered(places, len(column_ids)))
+        """Return this block with its columns renumbered to match `column_ids`, as in `reindex_columns`."""
+        positions = find(self.column_ids, column_ids)
+        return self._selected(
+            self.ids, column_ids, lambda matrix: matrix.renumbered(positions, len(column_ids))
+        )
 
     def reindex_columns(self, column_ids: pa.Array) -> Csr:
-        """The matrix with the sorted `column_ids` as its columns. Entries in other columns are left out."""
+        """Return the matrix with the sorted `column_ids` as its columns, and drop all other columns."""
         if column_ids.equals(self.column_ids):
             return self.matrix
         return self.matrix.renumbered(find(self.column_ids, column_ids), len(column_ids))
 
     def trimmed(self) -> "Block":
-        """Without the ids that have no entry."""
+        """Return this block without its empty rows and columns."""
         rows, matrix = np.flatnonzero(self.matrix.sizes), self.matrix
         used, indices = compact(matrix.indices, matrix.width)
         indptr = np.append(matrix.indptr[rows], matrix.indptr[-1])
@@ -218,34 +242,42 @@ class Block:
         return replace(self, ids=self.ids.take(rows), column_ids=self.column_ids.take(used), matrix=matrix)
 
     def cells(self) -> np.ndarray:
-        """Return a number for each entry's row and column. The numbers ascend."""
+        """Return each entry's position in the flattened dense matrix. The positions ascend."""
         return self.matrix.entry_rows() * np.int64(self.matrix.width) + self.matrix.indices
 
-    def _cut(self, ids: pa.Array, column_ids: pa.Array, pick: Callable[[Csr], Csr]) -> "Block":
+    def _selected(self, ids: pa.Array, column_ids: pa.Array, pick: Callable[[Csr], Csr]) -> "Block":
         arrays: Sequence[Any] = _entry_arrays(self)
-        if any(mark is not None for mark in arrays):
+        if any(array is not None for array in arrays):
             positions = replace(self.matrix, values=np.arange(len(self.matrix.indices)))
             arrays = _taken(arrays, pick(positions).data)
         return Block(ids, column_ids, pick(self.matrix), *arrays)
 
 
 def by_pair(block: Block, repeats: str) -> Block:
-    """One entry for each row and column, whatever their contexts. `latest` gives the mean of the contexts."""
+    """Return one entry for each pair, aggregated over its contexts. The rule `latest` takes their mean."""
     if block.contexts is None:
         return block
-    cells = replace(block.entries(), weights=block.weights)
-    return Block.assemble([cells], "mean" if repeats == "latest" else repeats)
+    entries = replace(block.entries(), weights=block.weights)
+    return Block.assemble([entries], "mean" if repeats == "latest" else repeats)
+
+
+def first_of_pair(block: Block) -> np.ndarray:
+    """Return whether each entry is the first of its pair, which has an entry for each context."""
+    matrix = block.matrix
+    first = np.diff(matrix.indices, prepend=-1) != 0
+    first[matrix.indptr[:-1][matrix.sizes > 0]] = True
+    return first
 
 
 def _merged_contexts(parts: Sequence[pa.DictionaryArray]) -> pa.DictionaryArray:
-    names, places = merge([part.dictionary for part in parts])
-    codes = [place[part.indices.to_numpy()] for part, place in zip(parts, places, strict=True)]
+    names, positions = merge([part.dictionary for part in parts])
+    codes = [new_codes[part.indices.to_numpy()] for part, new_codes in zip(parts, positions, strict=True)]
     used, compacted = compact(np.concatenate(codes), len(names))
     return pa.DictionaryArray.from_arrays(compacted, names.take(used))
 
 
-def _recoded(codes: Sequence[np.ndarray], places: Sequence[np.ndarray]) -> np.ndarray:
-    return np.concatenate([recode(part, place) for part, place in zip(codes, places, strict=True)])
+def _recoded(codes: Sequence[np.ndarray], positions: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate([recode(part, new_codes) for part, new_codes in zip(codes, positions, strict=True)])
 
 
 def build_blocks(
@@ -254,32 +286,32 @@ def build_blocks(
     repeats: str,
     prepare: Callable[[Any], Entries] = lambda chunk: chunk,
 ) -> Blocked[Block]:
-    """Blocks of rows, with each repeated cell settled by the rule `repeats`. `source` must not be empty."""
+    """Shuffle a non-empty `source` into blocks of rows, and aggregate repeats by the rule `repeats`."""
     blocks = engine.blocks
     pieces = engine.scatter(source, lambda chunk: prepare(chunk).split(blocks))
     return map_blocks(Block.assemble, pieces, repeats)
 
 
 def transpose(by_row: Blocked[Block]) -> Blocked[Block]:
-    """The same entries in blocks of columns. Every column id gets a row, even one with no entries."""
-    return map_blocks(_turned, exchange(map_blocks(_by_column_home, by_row, by_row.engine.blocks)))
+    """Return the same entries in blocks of columns. Every column id gets a row, even an empty one."""
+    return map_blocks(_transposed_block, exchange(map_blocks(_split_by_column, by_row, by_row.engine.blocks)))
 
 
-def _by_column_home(block: Block, blocks: int) -> dict[int, Block]:
-    places = partition_of(block.column_ids, blocks)
-    pieces = zip(block.matrix.dealt(places, blocks), group(places, blocks), strict=True)
+def _split_by_column(block: Block, blocks: int) -> dict[int, Block]:
+    partitions = partition_of(block.column_ids, blocks)
+    pieces = zip(block.matrix.dealt(partitions, blocks), group(partitions, blocks), strict=True)
     return {
-        home: Block(block.ids.take(rows), block.column_ids.take(columns), matrix)
-        for home, ((rows, matrix), columns) in enumerate(pieces)
+        destination: Block(block.ids.take(rows), block.column_ids.take(columns), matrix)
+        for destination, ((rows, matrix), columns) in enumerate(pieces)
     }
 
 
-def _turned(inbox: dict[int, Block]) -> Block:
-    """No two pieces share a row, so there are no repeats to settle."""
+def _transposed_block(inbox: dict[int, Block]) -> Block:
+    """Stack the pieces and transpose them. No two pieces share a row, so no pair is repeated."""
     pieces = list(inbox.values())
-    ids, places = merge([piece.column_ids for piece in pieces])
+    ids, positions = merge([piece.column_ids for piece in pieces])
     matrix = Csr.stacked(
-        [piece.matrix.renumbered(at, len(ids)) for piece, at in zip(pieces, places, strict=True)]
+        [piece.matrix.renumbered(columns, len(ids)) for piece, columns in zip(pieces, positions, strict=True)]
     )
     row_ids = pa.concat_arrays([piece.ids for piece in pieces])
     order = pc.sort_indices(row_ids).to_numpy()

@@ -1,9 +1,12 @@
-"""What a program may do with blocks, whichever way it is run.
+"""The operations on partitioned data, in which every model is written once for both engines.
 
-A `Blocked` value has one part in each block. `map_blocks` computes new parts from the parts in the same
-block, `exchange` moves messages between blocks, and `Engine.collect` brings small parts to the program.
-Functions given to `map_blocks` may run late, more than once and on another machine: they must be pure, leave
-their arguments unchanged, and return errors as values for the program to raise.
+A program is a function that takes an `Engine`. Its data are `Blocked` values, which have one part in each
+block, as an RDD has partitions. `map_blocks` computes new parts from the parts in the same block, `exchange`
+shuffles messages between blocks, and `Engine.collect` brings small parts back to the program. On Spark, each
+exchange starts a new stage, which is called a round.
+
+A function given to `map_blocks` may run late, more than once and on another machine. It must be pure, leave
+its arguments unchanged, and return errors as values for the program to raise.
 """
 
 from abc import ABC, abstractmethod
@@ -18,6 +21,8 @@ T = TypeVar("T")
 
 @dataclass(eq=False)
 class Blocked(Generic[T]):
+    """A distributed value, with one part of type `T` in each block."""
+
     engine: "Engine"
     content: Any
     """The engine's own record of the parts."""
@@ -31,31 +36,31 @@ class Blocked(Generic[T]):
         return self.engine.collect(self)[0]
 
     def total(self) -> T:
-        """The parts added up, in block order."""
+        """Collect the parts, and return their sum in block order."""
         return sum_of(self.collect())
 
 
 @dataclass(eq=False)
 class Source(Generic[T]):
-    """Chunks of an input table, read once and not yet in blocks."""
+    """The chunks of an input table, which has been read but not yet partitioned into blocks."""
 
     content: Any
 
 
 class Engine(ABC):
-    """Runs a program's steps. Programs cannot tell the engines apart, except by their speed."""
+    """An engine runs a program's steps. All engines give the same results, and differ only in speed."""
 
     def __init__(self, blocks: int, task_memory: int) -> None:
         self.blocks = blocks
         self.task_memory = task_memory
 
     def rows_that_fit(self, rank: int) -> int:
-        """How many factor rows one oversized row, or one tile of the catalog, may bring into a task."""
+        """Return how many factor rows one long row, or one tile of the catalog, may bring into a task."""
         return max(1, self.task_memory // 4 // (4 * max(rank, 1)))
 
     @abstractmethod
     def index(self) -> Blocked[int]:
-        """Each block's own number."""
+        """Return a value whose part in each block is the number of that block."""
 
     @abstractmethod
     def map_blocks(self, function: Callable[..., T], *args: Any) -> Blocked[T]: ...
@@ -65,11 +70,11 @@ class Engine(ABC):
 
     @abstractmethod
     def scatter(self, source: Source[Any], split: Callable[[Any], Mapping[int, T]]) -> Blocked[list[T]]:
-        """Cut each chunk into pieces by block number. A block gets its pieces in no set order."""
+        """Shuffle a source into blocks. `split` cuts a chunk into {block: piece}. Pieces have no order."""
 
     @abstractmethod
     def collect(self, *values: Blocked[Any]) -> list[list[Any]]:
-        """The parts of each value, in block order. Only for parts of a bounded size."""
+        """Return the parts of each value, in block order. Use this only for parts of a bounded size."""
 
     @abstractmethod
     def checkpoint(self) -> None:
@@ -81,7 +86,7 @@ class Engine(ABC):
 
     @abstractmethod
     def caught_up(self) -> bool:
-        """For the end of a loop body: checkpoint if enough steps wait, and say whether none is left."""
+        """At the end of a loop body, checkpoint if many steps are pending. Return whether none is left."""
 
 
 def map_blocks(function: Callable[..., T], *args: Any) -> Blocked[T]:
@@ -90,7 +95,7 @@ def map_blocks(function: Callable[..., T], *args: Any) -> Blocked[T]:
 
 
 def exchange(outboxes: Blocked[Any]) -> Blocked[dict[int, Any]]:
-    """Deliver {destination: message} as {sender: message}, senders ascending. Costs one round."""
+    """Deliver each block's {destination: message} as {sender: message}, sorted by sender, in one round."""
     return outboxes.engine.exchange(outboxes)
 
 

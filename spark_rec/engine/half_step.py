@@ -1,7 +1,8 @@
-"""The half-step: every row of one side is updated from the factors of the other side.
+"""The half-step of an alternating solver, such as ALS: update one side's factors while the other's are fixed.
 
-A row with more entries than a task has room for factors (a hit that everyone has seen, or a bot) is
-split. Its entries wait in the blocks that hold those factors, and only their sums travel.
+Normally a block fetches the fixed factors that its rows use, and solves those rows. A row with more entries
+than a task has room for, such as a bestseller or a bot, is a split row. Its entries are stored in the blocks
+that hold the fixed factors, and only their partial sums travel to the block that solves the row.
 """
 
 from dataclasses import dataclass
@@ -19,17 +20,17 @@ from spark_rec.kernels.sparse import Csr, compact
 
 @dataclass(frozen=True)
 class Rows:
-    """Rows to update. The columns of `matrix` index the fixed factors that come with them."""
+    """The rows that a solver updates. The columns of `matrix` index the fixed factors that come with them."""
 
     matrix: Csr
     sizes: np.ndarray
-    """The number of entries of each whole row."""
+    """The number of entries in each row, including those of a split row, which `matrix` leaves out."""
     keys: np.ndarray
     """A hash of each row's id, from which to derive its random numbers."""
 
 
 class Solved(NamedTuple):
-    """What a solver may return in place of bare factors."""
+    """New factors with their losses, which a solver may return in place of bare factors."""
 
     factors: np.ndarray
     losses: np.ndarray
@@ -37,16 +38,20 @@ class Solved(NamedTuple):
 
 
 class Solver(Protocol):
-    """A model's arithmetic. `totals` is what it asked to have summed over all blocks."""
+    """A model's arithmetic for one half-step.
+
+    `own` holds the current factors of the rows, and `fixed` those of the other side. `totals` is what the
+    model asked to have summed over all blocks, such as a Gram matrix.
+    """
 
     def update(self, rows: Rows, own: np.ndarray, fixed: np.ndarray, totals: Any) -> np.ndarray | Solved:
-        """The rows' new factors."""
+        """Return the new factors of the rows."""
 
     def sums(self, part: Csr, fixed: np.ndarray) -> np.ndarray:
-        """For each split row, whatever `finish` needs of these entries, in a form that adds up."""
+        """Return, for each split row, the partial sums over these entries that `finish` needs."""
 
     def finish(self, rows: Rows, own: np.ndarray, sums: np.ndarray, totals: Any) -> np.ndarray | Solved:
-        """The split rows' new factors. Their `matrix` is empty."""
+        """Return the new factors of the split rows from their `sums`. Their `matrix` is empty."""
 
 
 @dataclass(frozen=True)
@@ -56,11 +61,11 @@ class Side:
     rows: Blocked[Rows]
     route: Blocked[RoutingTable]
     split_row_parts: Blocked[dict[int, Csr]]
-    """The entries of each block's split rows that fall on this block's rows of the other side."""
+    """For each block with split rows, the entries of those rows whose fixed factors are in this block."""
 
     @staticmethod
     def of(blocks: Blocked[Block], other_ids: Blocked[pa.Array], rank: int) -> "Side":
-        """`other_ids` are the ids behind the factors that the half-steps will read."""
+        """Lay out `blocks` for half-steps that read the factors of `other_ids`."""
         count, limit = blocks.engine.blocks, blocks.engine.rows_that_fit(rank)
         whole = map_blocks(_whole_rows, blocks, limit)
         arrivals = exchange(map_blocks(_split_rows, blocks, limit, count))
@@ -86,8 +91,8 @@ def _split_rows(block: Block, limit: int, blocks: int) -> dict[int, tuple[pa.Arr
         return {}
     by_column = split.transposed()
     return {
-        home: (block.column_ids.take(columns), by_column.take(columns).transposed())
-        for home, columns in by_partition(block.column_ids, blocks).items()
+        destination: (block.column_ids.take(columns), by_column.take(columns).transposed())
+        for destination, columns in by_partition(block.column_ids, blocks).items()
     }
 
 
@@ -104,7 +109,7 @@ def half_step(
     fixed: Blocked[np.ndarray],
     totals: Blocked[Any] | None = None,
 ) -> Blocked[np.ndarray]:
-    """The side's new factors, in one round. The parts of `totals` reach the solver added up."""
+    """Return the side's new factors, in one round. The solver gets the sum of the parts of `totals`."""
     return measured_half_step(side, solver, own, fixed, totals)[0]
 
 
@@ -115,14 +120,13 @@ def measured_half_step(
     fixed: Blocked[np.ndarray],
     totals: Blocked[Any] | None = None,
 ) -> tuple[Blocked[np.ndarray], Blocked[float]]:
-    """`half_step`, and each block's sum of the losses that the solver gives."""
+    """Run `half_step`, and also return each block's sum of the losses that the solver reports."""
     sums = exchange(map_blocks(_split_row_sums, solver, side.split_row_parts, fixed))
     solved = map_blocks(
         _update, solver, side.rows, own, fetch(side.route, fixed), sums, totals and all_reduce(totals)
     )
-    return map_blocks(lambda part: part.factors, solved), map_blocks(
-        lambda part: part.losses.sum(dtype=float), solved
-    )
+    factors = map_blocks(lambda part: part.factors, solved)
+    return factors, map_blocks(lambda part: part.losses.sum(dtype=float), solved)
 
 
 def _split_row_sums(
@@ -136,10 +140,10 @@ def _update(
 ) -> Solved:
     updated = _as_solved(solver.update(rows, own, fixed, totals))
     if sums:
-        at = np.flatnonzero(rows.sizes > rows.matrix.sizes)
-        split = Rows(rows.matrix.take(at), rows.sizes[at], rows.keys[at])
-        finished = _as_solved(solver.finish(split, own[at], sum_of(sums.values()), totals))
-        updated.factors[at], updated.losses[at] = finished
+        positions = np.flatnonzero(rows.sizes > rows.matrix.sizes)
+        split = Rows(rows.matrix.take(positions), rows.sizes[positions], rows.keys[positions])
+        finished = _as_solved(solver.finish(split, own[positions], sum_of(sums.values()), totals))
+        updated.factors[positions], updated.losses[positions] = finished
     return updated
 
 

@@ -1,7 +1,8 @@
-"""The block join: every block meets every column of some sparse matrices, a tile of columns at a time.
+"""The block join, a broadcast join of every block with the columns of some sparse matrices.
 
-A tile is as many columns as a task has room for. Each block reduces its rows against the tile in a
-kernel, so pairs never become rows of a table, and merges the result with that of the earlier tiles.
+The columns are broadcast one tile at a time, and a tile is as many columns as a task has room for. A kernel
+reduces each block's rows against the tile, for example to their top N, so the pairs are never materialized.
+The result is then merged with that of the earlier tiles.
 """
 
 import math
@@ -18,19 +19,19 @@ from spark_rec.engine.ids import find, keys_of
 from spark_rec.engine.tables import Table
 from spark_rec.kernels.sparse import Csr
 
-# What a task holds of a tile at its peak: the cells, the pieces, the stacked matrix and a kernel's copy.
+# At its peak a task holds a tile four times: serialized, in pieces, stacked, and as a kernel's copy.
 _BYTES_PER_INDEX, _BYTES_PER_VALUE, _BYTES_PER_CANDIDATE, _BYTES_PER_FACTOR = 24, 32, 160, 20
 
 
 @dataclass(frozen=True)
 class Tile:
     candidates: Table
-    """The columns of this tile, sorted, with what is known of them."""
+    """The sorted ids of this tile's columns, with the data that the caller has attached to them."""
     pieces: list[tuple[Block, ...]]
-    """For each matrix, every block's rows."""
+    """For each matrix, the rows that every block has sent, cut down to this tile's columns."""
 
     def matrix(self, number: int, ids: pa.Array) -> tuple[Csr, np.ndarray]:
-        """A matrix with the candidates as columns, and the row of each id. Unknown ids share an empty one."""
+        """Return one of the matrices, and the row of each of `ids` in it. Unknown ids share an empty row."""
         pieces, width = self.pieces[number], len(self.candidates)
         blank = Csr(np.zeros(2, np.int64), np.empty(0, np.int32), None, width)
         matrix = Csr.stacked([*(piece.reindex_columns(self.candidates.ids) for piece in pieces), blank])
@@ -41,27 +42,27 @@ class Tile:
 def block_join(
     candidates: Blocked[Table],
     matrices: Sequence[Blocked[Block]],
-    meet: Callable[..., T],
+    visit: Callable[..., T],
     merge: Callable[[T, T], T],
     *args: Any,
 ) -> Blocked[T]:
-    """`meet(tile, *args)` in every block, merged over the tiles. Only `candidates` count as columns."""
+    """Call `visit(tile, *args)` in every block for each tile of `candidates`, and `merge` the results."""
     engine = candidates.engine
-    needed, count = map_blocks(_measure, candidates, *matrices).total()
+    needed, count = map_blocks(_bytes_and_count, candidates, *matrices).total()
     tiles = max(1, min(math.ceil(needed / engine.task_memory), int(count)))
     merged = None
     for number in range(tiles):
-        tile = map_blocks(_assemble, all_gather(map_blocks(_cut, number, tiles, candidates, *matrices)))
-        met = map_blocks(meet, tile, *args)
-        merged = met if merged is None else map_blocks(merge, merged, met)
-        del tile, met
+        tile = map_blocks(_assemble, all_gather(map_blocks(_tile_part, number, tiles, candidates, *matrices)))
+        result = map_blocks(visit, tile, *args)
+        merged = result if merged is None else map_blocks(merge, merged, result)
+        del tile, result
         if number + 1 < tiles:
             engine.checkpoint()
     assert merged is not None
     return merged
 
 
-def _measure(candidates: Table, *blocks: Block) -> np.ndarray:
+def _bytes_and_count(candidates: Table, *blocks: Block) -> np.ndarray:
     entries = sum(
         len(block.matrix.indices) * (_BYTES_PER_INDEX + _BYTES_PER_VALUE * (block.matrix.values is not None))
         for block in blocks
@@ -70,7 +71,7 @@ def _measure(candidates: Table, *blocks: Block) -> np.ndarray:
     return np.array([entries + per_candidate * len(candidates), len(candidates)])
 
 
-def _cut(number: int, tiles: int, candidates: Table, *blocks: Block) -> tuple[Table, tuple[Block, ...]]:
+def _tile_part(number: int, tiles: int, candidates: Table, *blocks: Block) -> tuple[Table, tuple[Block, ...]]:
     def inside(ids: pa.Array) -> np.ndarray:
         # The high bits, because the low ones choose the block.
         return (keys_of(ids) >> np.uint64(32)) % np.uint64(tiles) == number

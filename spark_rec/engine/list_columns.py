@@ -1,4 +1,4 @@
-"""Sparse rows as list columns of a table, which is how a model keeps and saves them."""
+"""Conversion between sparse rows and the list columns in which a model's tables store them."""
 
 from typing import Any
 
@@ -17,9 +17,11 @@ def as_lists(indptr: np.ndarray, entries: Any) -> pa.Array:
 
 
 def to_columns(blocks: Blocked[Block], ids: str, values: str | None) -> dict[str, Blocked[pa.Array]]:
-    """A column with each row's column ids, and one with its values if that has a name."""
+    """Return a list column named `ids` with each row's column ids, and if asked, one with its values."""
     columns = {
-        ids: map_blocks(lambda b: as_lists(b.matrix.indptr, b.column_ids.take(b.matrix.indices)), blocks)
+        ids: map_blocks(
+            lambda block: as_lists(block.matrix.indptr, block.column_ids.take(block.matrix.indices)), blocks
+        )
     }
     if values:
         columns[values] = map_blocks(lambda block: as_lists(block.matrix.indptr, block.matrix.data), blocks)
@@ -27,7 +29,7 @@ def to_columns(blocks: Blocked[Block], ids: str, values: str | None) -> dict[str
 
 
 def from_columns(tables: Blocked[Table], ids: str, values: str) -> Blocked[Block]:
-    """The entries stay in the order of the lists. Without the column `values`, they are all 1."""
+    """Return list columns as sparse rows, in list order. Without the column `values`, every value is 1."""
     return map_blocks(_block, tables, ids, values)
 
 

@@ -78,8 +78,8 @@ def merge_back(
 ) -> Blocked[np.ndarray]:
     """`rows` after each block has moved the copies that it fetched by `route`. Costs one round."""
     outboxes = map_blocks(
-        lambda stops, part: {b: part.pick(put) for b, put in stops.puts.items()}, route, moved
+        lambda stops, part: {b: part.pick(put) for b, put in stops.receive_indices.items()}, route, moved
     )
     return map_blocks(
-        lambda stops, own, inbox: merged(own, stops.takes, inbox), route, rows, exchange(outboxes)
+        lambda stops, own, inbox: merged(own, stops.send_indices, inbox), route, rows, exchange(outboxes)
     )

@@ -1,4 +1,4 @@
-"""Moving a model's tables and histories into another number of blocks."""
+"""Repartitioning a model's tables and histories into another number of blocks."""
 
 from collections.abc import Sequence
 from dataclasses import replace

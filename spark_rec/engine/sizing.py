@@ -11,7 +11,7 @@ from spark_rec.engine.settings import EngineSettings
 
 _SKETCH = 512  # hashes kept to estimate a distinct count, to within about 5%
 _BYTES_PER_ROW = 56  # at the peak of building a block, with its values and times
-_COPIES = 4  # of a factor row: as cells, unpickled, in place, and updated
+_COPIES = 4  # of a factor row: serialized, unpickled, in place, and updated
 _ROWS_PER_BLOCK = 10_000  # below this, another block costs more than its core gains
 _ROWS_PER_TASK = 15_000_000  # above this, a cluster's other cores make up for the cost of rounds
 
@@ -30,7 +30,7 @@ class Size:
         return Size(max(self.rows, other.rows), max(self.users, other.users), max(self.items, other.items))
 
     def task_bytes(self, blocks: int, rank: int) -> float:
-        """An estimate of the most that a task holds: its entries, its own factors and those routed to it."""
+        """Estimate a task's peak memory, for its entries, its own factors and the factors routed to it."""
         factor_rows = (self.users + self.items) / blocks + min(
             max(self.users, self.items), self.rows / blocks
         )
@@ -39,7 +39,7 @@ class Size:
 
 @dataclass(frozen=True)
 class Sketch:
-    """The number of rows, and the smallest hashes of their ids, which tell how many ids there are."""
+    """A row count with k-minimum-values sketches, which estimate the numbers of distinct users and items."""
 
     rows: int = 0
     user_keys: np.ndarray = field(default_factory=_no_keys)
@@ -66,7 +66,7 @@ def _distinct(smallest: np.ndarray) -> float:
 
 
 def list_width(top_n: int) -> int:
-    """The rank whose factors take as much room as a list. While lists are merged, an entry counts as two."""
+    """Return the rank whose factors take as much memory as a list, which doubles while it is merged."""
     return 2 * top_n
 
 
@@ -80,7 +80,10 @@ class EngineLayout:
 def choose_layout(
     settings: EngineSettings, size: Size, rank: int, cores: int, machine_memory: int | None
 ) -> EngineLayout:
-    """`machine_memory` is given in local mode, where one task may use every core and half of the memory."""
+    """Return the mode and the number of blocks, as the settings give them or else from the data's size.
+
+    `machine_memory` is given only in local mode, where one task may use every core and half of the memory.
+    """
     budget = int(settings.task_memory_mb * 2**20)
     mode = settings.mode
     if mode == "auto":

@@ -1,4 +1,4 @@
-"""Rows of numbers keyed by id: what a model knows of its users or its items."""
+"""Tables keyed by id, which hold what a model knows about its users or its items."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ Columns = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Table:
-    """In a block, the ids are sorted."""
+    """Named columns with a row for each id. When a table is the part of a block, its ids are sorted."""
 
     ids: pa.Array
     columns: Columns = field(default_factory=dict)
@@ -43,11 +43,11 @@ class Table:
         return self if keep.all() else self.take(np.flatnonzero(keep))
 
     def select(self, *names: str) -> "Table":
-        """Those of the named columns that exist."""
+        """Return a table with only the named columns. A name that this table lacks is skipped."""
         return Table(self.ids, {name: self.columns[name] for name in names if name in self.columns})
 
     def lookup(self, ids: pa.Array) -> "Table":
-        """A row for each of `ids`: zeros, or null, for one that is not here."""
+        """Return a row for each of `ids`. An id that this table lacks gets zeros or nulls."""
         if ids.equals(self.ids):
             return self
         rows = find(ids, self.ids)
@@ -76,7 +76,7 @@ class Table:
 
     @staticmethod
     def from_arrow(table: pa.Table, widths: Mapping[str, int]) -> "Table":
-        """The first column holds the ids. `widths` names the columns that hold vectors."""
+        """Convert a table whose first column holds the ids. `widths` gives each vector column's length."""
         ids, *arrays = (column.combine_chunks() for column in table.columns)
         named = zip(table.column_names[1:], arrays, strict=True)
         return Table(ids, {name: _from_arrow(array, widths.get(name)) for name, array in named})
@@ -117,14 +117,14 @@ def _from_arrow(array: pa.Array, width: int | None) -> Any:
 def build_table(
     engine: Engine, source: Source[pa.Table], convert: Callable[[pa.Table], Table]
 ) -> Blocked[Table]:
-    """The rows of each converted chunk, in the blocks of their ids."""
+    """Convert each chunk of `source`, and shuffle its rows to the blocks of their ids."""
     blocks = engine.blocks
     pieces = engine.scatter(source, lambda chunk: convert(chunk).split(blocks))
     return map_blocks(lambda arrived: Table.concat(arrived).sorted(), pieces)
 
 
 def attach(tables: Blocked[Table], columns: Mapping[str, Blocked[Any]]) -> Blocked[Table]:
-    """The tables with more columns, whose rows are in the order of their ids."""
+    """Return the tables with more columns, whose rows must be in the order of the tables' ids."""
     names = list(columns)
     return map_blocks(
         lambda table, *parts: table.with_columns(dict(zip(names, parts, strict=True))),
@@ -134,8 +134,12 @@ def attach(tables: Blocked[Table], columns: Mapping[str, Blocked[Any]]) -> Block
 
 
 def ids_of(parts: Blocked[Any]) -> Blocked[pa.Array]:
-    """The ids of tables or blocks."""
+    """Return the row ids of tables or blocks."""
     return map_blocks(attrgetter("ids"), parts)
+
+
+def column_ids_of(blocks: Blocked[Any]) -> Blocked[pa.Array]:
+    return map_blocks(attrgetter("column_ids"), blocks)
 
 
 def column_of(tables: Blocked[Table], name: str) -> Blocked[Any]:

@@ -1,4 +1,4 @@
-"""The engine for blocks that are all in one process: every step runs at once, on threads."""
+"""The engine of the `single` mode, which keeps all blocks in one process and runs each step on threads."""
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +8,7 @@ from spark_rec.engine.dataflow import Blocked, Engine, Source, T
 
 
 class ThreadEngine(Engine):
-    """The content of a Blocked value or a Source is the list of its parts."""
+    """Steps run eagerly, and the content of a Blocked value or a Source is the list of its parts."""
 
     def __init__(self, blocks: int, task_memory: int, threads: int = 1) -> None:
         super().__init__(blocks, task_memory)
@@ -44,7 +44,7 @@ class ThreadEngine(Engine):
         return [list(value.content) for value in values]
 
     def checkpoint(self) -> None:
-        """Every value is computed already."""
+        """Do nothing, because every value is already computed."""
 
     def caught_up(self) -> bool:
         return True

@@ -30,7 +30,7 @@ from spark_rec.models.target import for_task
 from spark_rec.models.trained import TrainedModel
 from spark_rec.progress import stage
 from spark_rec.ranking.settings import RecommendSettings
-from spark_rec.ranking.top_n import Lists
+from spark_rec.ranking.top_n import FilledLists
 from spark_rec.spark.execution.runner import Runner
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 _COUNTS = ("train_rows", "test_rows", "cold_rows", "test_users")
 
 Plan = list[tuple[Model, list[Metric]]]
-Look = Callable[[TrainedModel, Blocked[Block], Blocked[Block], Blocked[Lists] | None], Any]
+Look = Callable[[TrainedModel, Blocked[Block], Blocked[Block], Blocked[FilledLists] | None], Any]
 """Takes a model, the seen and the test pairs, and the measured lists, and returns something small."""
 
 

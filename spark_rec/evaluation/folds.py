@@ -13,11 +13,10 @@ from spark_rec.data.loading.side_data import read_side_tables
 from spark_rec.data.settings import InputSettings
 from spark_rec.data.table import InputTable
 from spark_rec.dataset.dataset import Dataset, only_likes
-from spark_rec.dataset.event_splits import is_target
 from spark_rec.dataset.feedback import Feedback
 from spark_rec.dataset.history import History, signals
-from spark_rec.dataset.pair_splits import also_in
 from spark_rec.dataset.side_data import SideData, SideTables
+from spark_rec.dataset.splits import also_in, is_target
 from spark_rec.dataset.trimming import Window
 from spark_rec.engine.blocks import Block, Entries
 from spark_rec.engine.dataflow import Blocked, map_blocks
@@ -160,7 +159,7 @@ class Fold:
                 self.data.with_side_data(frozenset().union(*(model.uses for model in models))).items
             )
             check_eligible(map_blocks(len, filters.eligible(catalog)).total())
-            filters.check_denials(filters.denials(self.seen, catalog).total())
+            filters.check_matches(filters.count_matches(self.seen, catalog).total())
 
     def train(self, model: Model, seed: int) -> TrainedModel:
         """The model that serves the test users."""

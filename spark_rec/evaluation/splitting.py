@@ -12,8 +12,8 @@ import numpy as np
 
 from spark_rec.data.calendar import Calendar
 from spark_rec.data.settings import duration, moment
-from spark_rec.dataset.event_splits import Holdout, Masks, at_time, gap_in_time, is_target, times_of
 from spark_rec.dataset.history import History
+from spark_rec.dataset.splits import Holdout, Masks, at_time, gap_in_time, is_target, times_of
 from spark_rec.dataset.trimming import Window
 from spark_rec.engine.blocks import NO_TIME, Entries
 from spark_rec.engine.dataflow import Blocked, Engine, map_blocks

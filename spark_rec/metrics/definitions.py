@@ -1,4 +1,4 @@
-"""The metrics by name, and the formulas of those that a few sums or a histogram give."""
+"""The names of the metrics, and the formulas of those that follow from hits or from a histogram."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ def _coverage(items: Mapping[int, int]) -> float:
 
 
 def _gini(items: Mapping[int, int]) -> float:
-    """One minus twice the area under the Lorenz curve."""
+    """Return the Gini index, which is one minus twice the area under the Lorenz curve."""
     times, counts = np.array(sorted(items.items()), float).T
     shares = times * counts / (times @ counts)
     return float(1 - counts @ (2 * shares.cumsum() - shares) / counts.sum())
@@ -44,11 +44,11 @@ RANKING: dict[str, Callable[[np.ndarray, np.ndarray, int], np.ndarray]] = {
 }
 # Each takes a histogram of the catalog: how many items are in exactly so many lists.
 EXPOSURE: dict[str, Callable[[Mapping[int, int]], float]] = {"coverage": _coverage, "gini": _gini}
-# Each is the root of the mean of this power of the errors' sizes.
+# Each is the p-th root of the mean absolute error to the power p, with this p.
 RATING = {"rmse": 2, "mae": 1}
 
 USUAL = (*RATING, *RANKING, "novelty", "diversity", *EXPOSURE)
-"""All but `auc`, which sorts the whole catalog for each user."""
+"""Every metric except `auc`, which has to sort the whole catalog for each user."""
 _NAMES = (*USUAL, "auc")
 _CUTOFF, _LONGEST = 10, 10_000
 
@@ -81,7 +81,7 @@ class Metric:
 
     @property
     def of_ratings(self) -> bool:
-        """Whether it measures predicted ratings. The others measure lists."""
+        """Whether this metric measures predicted ratings, and not lists."""
         return self.name in RATING
 
     @property
@@ -90,9 +90,9 @@ class Metric:
 
     @property
     def power(self) -> int:
-        """The metric is this root of a mean."""
+        """The root that turns the mean into the metric, which is 2 for RMSE and otherwise 1."""
         return RATING.get(self.name, 1)
 
     def of_sums(self, total: float, weight: float) -> float:
-        """NaN if nothing was measured."""
+        """Return the metric from the sums of its terms and their weights, or NaN if nothing was measured."""
         return float((total / weight) ** (1 / self.power)) if weight else np.nan

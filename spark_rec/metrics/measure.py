@@ -1,4 +1,4 @@
-"""A trained model against held-out blocks. Only a few sums and histograms leave each block."""
+"""Measuring a trained model on held-out blocks. Only a few sums and histograms leave each block."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,8 +12,7 @@ import pyarrow as pa
 from spark_rec.dataset.contexts import CONTEXT_MARK
 from spark_rec.dataset.dataset import only_likes
 from spark_rec.dataset.feedback import Feedback
-from spark_rec.dataset.pair_splits import first_of_pair
-from spark_rec.engine.blocks import Block
+from spark_rec.engine.blocks import Block, first_of_pair
 from spark_rec.engine.dataflow import Blocked, map_blocks, sum_of
 from spark_rec.engine.routing import sum_by_id
 from spark_rec.engine.tables import Table
@@ -23,17 +22,18 @@ from spark_rec.metrics.definitions import EXPOSURE, RANKING, Metric
 from spark_rec.ranking.contexts import Contexts
 from spark_rec.ranking.filters import Filters
 from spark_rec.ranking.predictions import Predictor
+from spark_rec.ranking.ranked import entry_ids
 from spark_rec.ranking.scorers.protocols import Scores
 from spark_rec.ranking.settings import RecommendSettings
-from spark_rec.ranking.top_n import Lists, TopNRanker
+from spark_rec.ranking.top_n import FilledLists, TopNRanker
 
 HISTORY_SIZES = {"0": 0, "1-4": 1, "5-19": 5, "20-49": 20, "50-199": 50, "200+": 200}
-"""The groups of users that every metric is also measured in, with the shortest history of each."""
+"""Every metric is also measured in these groups of users. Each value is its group's shortest history."""
 _ROWS = 1 + len(HISTORY_SIZES)
 
 
 class Measurable(Protocol):
-    """What the metrics need of a trained model."""
+    """The parts of a trained model that the metrics use."""
 
     @property
     def feedback(self) -> Feedback: ...
@@ -51,7 +51,7 @@ class Measurable(Protocol):
 
 @dataclass(frozen=True)
 class Rules:
-    """The keys under `recommend.`, and their tables: how the lists that are measured would be published."""
+    """The `recommend` settings and their tables, so that lists are measured as they would be published."""
 
     settings: RecommendSettings = field(default_factory=RecommendSettings)
     filters: Filters = field(default_factory=Filters)
@@ -64,18 +64,20 @@ class Rules:
 @dataclass(frozen=True)
 class Measured:
     sums: dict[Metric, np.ndarray]
-    """A row of (total, weight) for all users, then one for each history size. Those of folds add up."""
+    """A row of (total, weight) for all users, and then one for each history size. The sums of folds add up.
+    """
     terms: Blocked[Table]
-    """The same for each test user, in a column named after each metric that is a mean over users."""
-    lists: Blocked[Lists] | None
+    """The (total, weight) of each test user, in a column for each metric that is a mean over users."""
+    lists: Blocked[FilledLists] | None
 
 
 def measure(
     trained: Measurable, seen: Blocked[Block], test: Blocked[Block], metrics: list[Metric]
 ) -> dict[str, float]:
-    """Errors pool all test rows, each scored in its context if `test` has contexts.
+    """Return the value of each metric on `test`, for users whose histories are `seen`.
 
-    Lists rank the whole unseen catalog for each user with a test like, in any context.
+    Rating errors are pooled over all test rows, each scored in its context if `test` has contexts. Ranking
+    metrics rank the whole unseen catalog for each user who has a test like in any context.
     """
     sums = measure_in_detail(trained, seen, test, metrics).sums
     return {str(metric): metric.of_sums(*sums[metric][0]) for metric in metrics}
@@ -118,7 +120,7 @@ def measure_in_detail(
             rank = partial(ranker.filtered, settings=settings, filters=replace(filters, caps=None))
             parts.append(ranking_metrics.auc(rank, ranker.catalog, excluded, relevant, test))
 
-    terms = map_blocks(_side_by_side, test, *parts)
+    terms = map_blocks(_joined_columns, test, *parts)
     grouped, *counted = test.engine.collect(map_blocks(_by_history, terms, seen), *exposures.values())
     histograms, sums = dict(zip(exposures, map(sum_of, counted), strict=True)), {}
     for metric in metrics:
@@ -130,25 +132,24 @@ def measure_in_detail(
 
 
 def liked_pairs(test: Block, feedback: Feedback) -> Block:
-    """One entry for each pair that is a like in some context, for the users who have one."""
+    """Return an entry for each pair that is a like in some context, and drop the users who have none."""
     likes = only_likes(test, feedback)
     return likes.where(first_of_pair(likes)).trimmed()
 
 
 def history_groups(seen: Block) -> np.ndarray:
-    """The place of each row's size among `HISTORY_SIZES`."""
+    """Return the position in `HISTORY_SIZES` of each user's group."""
     return np.searchsorted(list(HISTORY_SIZES.values()), seen.matrix.sizes, side="right") - 1
 
 
 def predictions(trained: Measurable, test: Blocked[Block]) -> Blocked[Scores]:
-    users = map_blocks(lambda block: block.ids.take(block.matrix.entry_rows()), test)
-    items = map_blocks(lambda block: block.column_ids.take(block.matrix.indices), test)
+    users, items = entry_ids(test)
     contexts = map_blocks(_contexts, test, len(trained.context)) if trained.context else None
     return trained.predictor().scores(users, items, contexts)
 
 
 def _contexts(test: Block, columns: int) -> pa.Array:
-    """Rows that have none count as having every part of it missing."""
+    """Return each entry's context. In a block without contexts, every column counts as missing."""
     if test.contexts is None:
         return pa.repeat(CONTEXT_MARK.join([""] * columns), len(test.matrix.indices))
     return test.contexts.dictionary_decode()
@@ -158,11 +159,14 @@ def _errors(test: Block, scores: Scores, metrics: list[Metric]) -> Table:
     matrix, errors = test.matrix, np.abs(test.matrix.data - scores[0])
     return Table(
         test.ids,
-        {str(m): ranking_metrics.terms(matrix.row_sums(errors**m.power), matrix.sizes) for m in metrics},
+        {
+            str(metric): ranking_metrics.terms(matrix.row_sums(errors**metric.power), matrix.sizes)
+            for metric in metrics
+        },
     )
 
 
-def _side_by_side(test: Block, *parts: Table) -> Table:
+def _joined_columns(test: Block, *parts: Table) -> Table:
     return Table(
         test.ids, {name: terms for part in parts for name, terms in part.lookup(test.ids).columns.items()}
     )
@@ -176,8 +180,8 @@ def _by_history(terms: Table, seen: Block) -> dict[str, np.ndarray]:
     return sums
 
 
-def _times_listed(lists: Lists, seen: Block, k: int) -> Table:
-    """How many lists hold each item: of all users, then of those of each history size."""
+def _times_listed(lists: FilledLists, seen: Block, k: int) -> Table:
+    """Count the lists that hold each item, among all users and then in each group of history sizes."""
     top, items = lists.ranked.indices[:, :k], lists.ranked.candidates
     cells = top * np.int64(_ROWS) + 1 + history_groups(seen)[:, None]
     times = tally(cells[top >= 0], len(items) * _ROWS).reshape(len(items), _ROWS)
@@ -186,7 +190,7 @@ def _times_listed(lists: Lists, seen: Block, k: int) -> Table:
 
 
 def _histogram(listed: Table, catalog: Table) -> Counter[tuple[int, int]]:
-    """{(group, times listed): items}"""
+    """Return the number of catalog items for each (group, number of lists that hold the item)."""
     histogram: Counter[tuple[int, int]] = Counter()
     for row, column in enumerate(listed.lookup(catalog.ids)["times"].T):
         for times, items in zip(*np.unique(column, return_counts=True), strict=True):
@@ -197,6 +201,6 @@ def _histogram(listed: Table, catalog: Table) -> Counter[tuple[int, int]]:
 def _exposure(metric: Metric, histogram: Counter[tuple[int, int]]) -> np.ndarray:
     sums = np.zeros((_ROWS, 2))
     for row in {row for row, times in histogram if times}:
-        own = {times: items for (group, times), items in histogram.items() if group == row}
-        sums[row] = EXPOSURE[metric.name](own), 1
+        of_group = {times: items for (group, times), items in histogram.items() if group == row}
+        sums[row] = EXPOSURE[metric.name](of_group), 1
     return sums

@@ -1,7 +1,7 @@
-"""Lists against held-out likes and the histories, as a term for each user.
+"""The metrics of lists for each user: accuracy against held-out likes, novelty, diversity and AUC.
 
-A term is a row of (total, weight) in a table whose columns are named after the metrics. A metric is the sum
-of the totals over the sum of the weights.
+Each function returns a table of users with a column for each metric. A user's term in it is a pair of (total,
+weight), and the metric is the sum of the totals divided by the sum of the weights.
 """
 
 import logging
@@ -12,37 +12,41 @@ import numpy as np
 import pyarrow as pa
 
 from spark_rec.engine.blocks import Block, transpose
-from spark_rec.engine.counts import column_counts
 from spark_rec.engine.dataflow import Blocked, all_gather, map_blocks
-from spark_rec.engine.ids import find, keys_of, merge
+from spark_rec.engine.ids import find, hash_uniform, keys_of, merge
 from spark_rec.engine.list_columns import as_lists
-from spark_rec.engine.routing import lookup
-from spark_rec.engine.tables import Table
-from spark_rec.kernels.hashing import mix, uniform
+from spark_rec.engine.routing import column_counts, lookup
+from spark_rec.engine.tables import Table, column_ids_of
 from spark_rec.kernels.ranking.overlap import cosine_sums
 from spark_rec.kernels.sparse import recode
 from spark_rec.metrics.definitions import RANKING, Metric
-from spark_rec.ranking.top_n import Lists
+from spark_rec.ranking.top_n import FilledLists
 
 log = logging.getLogger(__name__)
 
-_AUDIENCE = 256  # about the most users of one item that diversity looks at
-_AUC_CELLS, _AUC_USERS = 100_000_000, 500  # past both, AUC takes a sample of the users
+_AUDIENCE = 256  # diversity samples about this many of an item's users
+_AUC_CELLS, _AUC_USERS = 100_000_000, 500  # above both limits, AUC takes a sample of the users
 _BYTES_PER_CELL = 128  # of lists as long as the catalog, at the peak of filling and counting them
-_SALT = 104_729
+_SAMPLE_SEED = 104_729
 
 
 def terms(totals: np.ndarray, weights: np.ndarray | int = 1) -> np.ndarray:
     return np.column_stack(np.broadcast_arrays(totals, weights)).astype(np.float64)
 
 
-def accuracy(relevant: Block, lists: Lists, metrics: list[Metric]) -> Table:
-    hits, sizes = among(relevant, lists), relevant.matrix.sizes
-    return Table(relevant.ids, {str(m): terms(RANKING[m.name](hits[:, : m.k], sizes, m.k)) for m in metrics})
+def accuracy(relevant: Block, lists: FilledLists, metrics: list[Metric]) -> Table:
+    hits, sizes = hit_mask(relevant, lists), relevant.matrix.sizes
+    return Table(
+        relevant.ids,
+        {
+            str(metric): terms(RANKING[metric.name](hits[:, : metric.k], sizes, metric.k))
+            for metric in metrics
+        },
+    )
 
 
-def among(block: Block, lists: Lists) -> np.ndarray:
-    """For each place of the lists, whether the same row of `block` holds its item."""
+def hit_mask(block: Block, lists: FilledLists) -> np.ndarray:
+    """Return, for each position of the lists, whether the same user's row of `block` holds that item."""
     ranked = lists.ranked
     held, stride = block.reindex_columns(ranked.candidates), np.int64(len(ranked.candidates) + 1)
     cells = np.arange(len(ranked.ids))[:, None] * stride + ranked.indices
@@ -50,15 +54,11 @@ def among(block: Block, lists: Lists) -> np.ndarray:
     return ascending[np.searchsorted(ascending, cells)] == cells
 
 
-def _hash_uniform(ids: pa.Array) -> np.ndarray:
-    return uniform(mix(keys_of(ids), _SALT))
-
-
-def variety(seen: Blocked[Block], lists: Blocked[Lists], metrics: list[Metric]) -> Blocked[Table]:
-    """Novelty and diversity. Both follow from the histories alone, so they mean the same for every model."""
+def variety(seen: Blocked[Block], lists: Blocked[FilledLists], metrics: list[Metric]) -> Blocked[Table]:
+    """Return novelty and diversity. Both are defined by the histories, so they compare across models."""
     items = column_counts(seen, "users")
     if any(metric.name == "diversity" for metric in metrics):
-        sample = map_blocks(_sample, seen, lookup(map_blocks(lambda block: block.column_ids, seen), items))
+        sample = map_blocks(_sample, seen, lookup(column_ids_of(seen), items))
         items = map_blocks(_with_audiences, items, transpose(sample))
     users = all_gather(map_blocks(lambda block: np.count_nonzero(block.matrix.sizes), seen))
     listed = lookup(map_blocks(lambda part: part.ranked.candidates, lists), items)
@@ -71,7 +71,9 @@ def _shares(items: Table) -> np.ndarray:
 
 def _sample(seen: Block, items: Table) -> Block:
     shares = recode(seen.matrix.indices, _shares(items))
-    return seen.with_values(None).where(np.repeat(_hash_uniform(seen.ids), seen.matrix.sizes) < shares)
+    return seen.with_values(None).where(
+        np.repeat(hash_uniform(seen.ids, _SAMPLE_SEED), seen.matrix.sizes) < shares
+    )
 
 
 def _with_audiences(items: Table, sample: Block) -> Table:
@@ -81,7 +83,7 @@ def _with_audiences(items: Table, sample: Block) -> Table:
     )
 
 
-def _variety(lists: Lists, items: Table, users: list[int], metrics: list[Metric]) -> Table:
+def _variety(lists: FilledLists, items: Table, users: list[int], metrics: list[Metric]) -> Table:
     ranked, columns = lists.ranked, {}
     rows = np.append(find(ranked.candidates, items.ids), np.int32(-1))[ranked.indices]
     for metric in metrics:
@@ -104,13 +106,13 @@ def _cosine_sums(top: np.ndarray, items: Table) -> np.ndarray:
 
 
 def auc(
-    rank: Callable[..., Blocked[Lists]],
+    rank: Callable[..., Blocked[FilledLists]],
     catalog: Blocked[pa.Array],
     excluded: Blocked[Block],
     relevant: Blocked[Block],
     test: Blocked[Block],
 ) -> Blocked[Table]:
-    """From lists as long as the catalog, which `rank` makes for as many users as a task has room for."""
+    """Return each user's AUC, from rankings of the whole catalog that `rank` makes in batches of users."""
     engine = test.engine
     counts = np.array(map_blocks(lambda block, ids: (len(block.ids), len(ids)), relevant, catalog).collect())
     users, items = counts.sum(axis=0).tolist()
@@ -129,22 +131,22 @@ def auc(
 
 def _batch(excluded: Block, share: float, batch: int, batches: int) -> Block:
     return excluded.rows(
-        excluded.ids.take(np.flatnonzero(_hash_uniform(excluded.ids) < share)[batch::batches])
+        excluded.ids.take(np.flatnonzero(hash_uniform(excluded.ids, _SAMPLE_SEED) < share)[batch::batches])
     )
 
 
-def _auc(lists: Lists, relevant: Block, test: Block) -> Table:
-    """A like that no list can hold is below every other item."""
+def _auc(lists: FilledLists, relevant: Block, test: Block) -> Table:
+    """Compute the AUC of each list. A like that the list cannot hold ranks below every other item."""
     ranked, liked = lists.ranked, relevant.rows(lists.ranked.ids)
-    unseen = (ranked.indices >= 0) & ~among(test.rows(ranked.ids), lists)
+    unseen = (ranked.indices >= 0) & ~hit_mask(test.rows(ranked.ids), lists)
     # A run of equal scores is a tie. The fallback's scores are on another scale, so they start a run.
-    starts = np.arange(unseen.shape[1]) == lists.own[:, None]
+    starts = np.arange(unseen.shape[1]) == lists.model_lengths[:, None]
     starts[:, :1] = True
     starts[:, 1:] |= ranked.scores[:, 1:] != ranked.scores[:, :-1]
     runs = starts.cumsum().reshape(starts.shape) - 1
     tied, others = np.bincount(runs.ravel(), unseen.ravel()), unseen.sum(axis=1)
-    rows, places = np.nonzero(among(liked, lists))
-    run = runs[rows, places]
+    rows, positions = np.nonzero(hit_mask(liked, lists))
+    run = runs[rows, positions]
     right = np.bincount(rows, others.cumsum()[rows] - tied.cumsum()[run] + tied[run] / 2, len(others))
     pairs = liked.matrix.sizes * others
     return Table(ranked.ids, {"auc": terms(right / np.maximum(pairs, 1), pairs > 0)})

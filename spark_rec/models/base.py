@@ -12,7 +12,7 @@ from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.tables import Table
 from spark_rec.errors import ConfigError
-from spark_rec.ranking.scorers.dense import Dense
+from spark_rec.ranking.scorers.dense import DenseScorer
 from spark_rec.ranking.scorers.protocols import Scorer, Scores
 from spark_rec.ranking.scorers.support import supported
 from spark_rec.settings import Settings
@@ -132,4 +132,6 @@ class Model(Settings):
 
         users, items = map_blocks(known, trained.users), map_blocks(known, trained.items)
         listable = supported(trained.items) if self.learns == "ratings" else None
-        return Dense(users, items, trained.shape.items, self.width, trained.shared.get("mean", 0.0), listable)
+        return DenseScorer(
+            users, items, trained.shape.items, self.width, trained.shared.get("mean", 0.0), listable
+        )

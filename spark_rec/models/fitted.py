@@ -20,7 +20,7 @@ from spark_rec.progress import stage
 from spark_rec.ranking.filters import Filters
 from spark_rec.ranking.output import Output
 from spark_rec.ranking.predictions import Pairs
-from spark_rec.ranking.ranked import Ranked
+from spark_rec.ranking.ranked import RankedLists
 from spark_rec.ranking.scorers.protocols import Role
 from spark_rec.ranking.settings import RecommendSettings, SimilarSettings
 from spark_rec.ranking.similar import similar_lists, similar_table
@@ -115,7 +115,7 @@ class Fitted:
             ranked = similar_lists(trained.model.scorer(trained), role, ids, settings.top_n, filters)
             if role == "user":
                 if history and served.history:
-                    ranked = map_blocks(Ranked.only, ranked, ids_of(served.history))
+                    ranked = map_blocks(RankedLists.only, ranked, ids_of(served.history))
                 ranked = filters.requested(ranked)
             return similar_table(ranked, role, self.types[role])
 

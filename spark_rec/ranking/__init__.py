@@ -1,1 +1,1 @@
-"""Candidates, top-N lists, rules, the fallback and explanations, written once for every model."""
+"""Top-N lists, predictions and similar items, written once for every model. Start at `top_n`."""

@@ -1,4 +1,4 @@
-"""The context that each user's list is for: from a table of users, or one for all."""
+"""The context that each user's list is made for, which comes from a table of users or is the same for all."""
 
 from dataclasses import dataclass
 
@@ -18,18 +18,18 @@ class Contexts:
     key: str = ""
 
     def attach(self, users: Blocked[Table]) -> Blocked[Table]:
-        """The table with a column `context`."""
+        """Return `users` with a column `context`, which is the default for a user that the source lacks."""
         if self.source is None:
             return map_blocks(_attach, users, None, self.default)
-        own = map_blocks(
+        given = map_blocks(
             _distinct, build_table(users.engine, self.source, lambda chunk: Table.from_arrow(chunk, {}))
         )
-        if twice := map_blocks(_listed_twice, own).total():
+        if twice := map_blocks(_listed_twice, given).total():
             raise DataError(
                 f"{self.key} gives the user {min(twice)} two contexts, but a user gets one list. "
                 "Keep one, or run the job once for each with recommend.context."
             )
-        return map_blocks(_attach, users, own, self.default)
+        return map_blocks(_attach, users, given, self.default)
 
 
 def _distinct(table: Table) -> Table:
@@ -39,10 +39,10 @@ def _distinct(table: Table) -> Table:
 
 def _listed_twice(table: Table) -> list[str]:
     repeated = table.ids[1:].filter(pc.equal(table.ids[1:], table.ids[:-1]))
-    return [str(each) for each in repeated[:1].to_pylist()]
+    return [str(user) for user in repeated[:1].to_pylist()]
 
 
-def _attach(users: Table, own: Table | None, default: str) -> Table:
-    if own is None:
+def _attach(users: Table, given: Table | None, default: str) -> Table:
+    if given is None:
         return users.with_columns({"context": pa.array([default]).take(np.zeros(len(users), np.int32))})
-    return users.with_columns({"context": own.lookup(users.ids)["context"].fill_null(default)})
+    return users.with_columns({"context": given.lookup(users.ids)["context"].fill_null(default)})

@@ -1,4 +1,4 @@
-"""Whom to serve, and which items each of them may get."""
+"""The filters that decide which users are served, and which items each of them may get."""
 
 import logging
 from collections import Counter
@@ -12,13 +12,14 @@ import pyarrow.compute as pc
 
 from spark_rec.engine.blocks import Block, Entries
 from spark_rec.engine.dataflow import Blocked, Engine, Source, map_blocks
+from spark_rec.engine.ids import difference, intersection
 from spark_rec.engine.routing import lookup
-from spark_rec.engine.tables import Table, build_table
+from spark_rec.engine.tables import Table, build_table, column_ids_of, ids_of
 from spark_rec.errors import DataError
 from spark_rec.ranking.candidates import Candidates
 from spark_rec.ranking.caps import Caps
 from spark_rec.ranking.contexts import Contexts
-from spark_rec.ranking.ranked import Ranked, among
+from spark_rec.ranking.ranked import RankedLists
 
 log = logging.getLogger(__name__)
 
@@ -32,31 +33,42 @@ class Filters:
 
     users: Source[pa.Table] | None = None
     allow: Source[pa.Table] | None = None
-    """Rows of `user`, `item` and `everyone`, which marks those that name no user; or of `item` alone."""
+    """Rows of `item` alone, or of `user`, `item` and `everyone`, which is True where a row names no user."""
     deny: Source[pa.Table] | None = None
-    """Rows like those of `allow`."""
+    """Rows of the same form as those of `allow`."""
     recast_users: bool = False
+    """Whether the ids of `users` had to be cast to the type of the input's."""
     rows: dict[str, int] = field(default_factory=dict)
+    """The number of rows in each table, by the key of its setting."""
     spelled: frozenset[str] = frozenset()
-    """Which of `allow` and `deny` came as text or another type, and so may be spelled unlike the input."""
+    """Which of `allow` and `deny` were read as text or cast, so that their ids may not match the input's."""
     contexts: Contexts | None = None
     caps: Caps | None = None
 
-    def denials(self, history: Blocked[Block], catalog: Blocked[pa.Array]) -> Blocked[Counter[str]]:
+    def count_matches(self, history: Blocked[Block], catalog: Blocked[pa.Array]) -> Blocked[Counter[str]]:
         """Count the rows of each kind in `allow` and `deny`, and how many of their ids are known."""
         engine = history.engine
         counts: Blocked[Counter[str]] = map_blocks(lambda _: Counter(), history)
         for name, source in self._tables().items():
             ids = [_id_set(engine, source, role, everyone) for role, everyone in _ID_SETS]
             requested = self.users and _id_set(engine, self.users, "user")
-            own = map_blocks(
-                _count_known, _PREFIXES[name], _kinds(engine, source), history, requested, catalog, *ids
+            table_counts = map_blocks(
+                _count_known,
+                _PREFIXES[name],
+                _count_row_kinds(engine, source),
+                history,
+                requested,
+                catalog,
+                *ids,
             )
-            counts = map_blocks(add, counts, own)
+            counts = map_blocks(add, counts, table_counts)
         return counts
 
-    def check_denials(self, counts: Counter[str]) -> dict[str, int]:
-        """Stop the job if a table's pairs match nothing, since it has probably been misread."""
+    def check_matches(self, counts: Counter[str]) -> dict[str, int]:
+        """Log the counts of `count_matches`, and return those for the manifest.
+
+        A table whose pairs match nothing stops the job if it has probably been misread.
+        """
         summary: dict[str, int] = {}
         for name in self._tables():
             prefix = _PREFIXES[name]
@@ -80,8 +92,10 @@ class Filters:
         return {name: source for name in _PREFIXES if (source := getattr(self, name))}
 
     def check_no_pairs(self, engine: Engine) -> None:
-        """Similar items are the same for every user, so they cannot keep to one user's candidates."""
-        paired = [name for name, source in self._tables().items() if _kinds(engine, source).total()[0]]
+        """Refuse allowed pairs and warn of denied ones, because similar items are the same for every user."""
+        paired = [
+            name for name, source in self._tables().items() if _count_row_kinds(engine, source).total()[0]
+        ]
         if "allow" in paired:
             raise DataError(
                 "recommend.allow holds (user, item) pairs, but similar items have no user to apply them to. "
@@ -94,43 +108,41 @@ class Filters:
         """Return each user's own candidates, or None if no row of `allow` names a user."""
         if self.allow is None:
             return None
-        pair_rows, item_rows = _kinds(engine, self.allow).total()
+        pair_rows, item_rows = _count_row_kinds(engine, self.allow).total()
         if not pair_rows:
             return None
         pairs = map_blocks(_as_block, engine.scatter(self.allow, partial(_split_pairs, engine.blocks)))
         if not item_rows:
             return Candidates(pairs, None)
         common = _id_set(engine, self.allow, "item", everyone=True)
-        both = lookup(map_blocks(lambda block: block.column_ids, pairs), map_blocks(Table, common))
+        both = lookup(column_ids_of(pairs), map_blocks(Table, common))
         pairs = map_blocks(
-            lambda block, table: block.columns(among(block.column_ids, table.ids, False)), pairs, both
+            lambda block, table: block.columns(difference(block.column_ids, table.ids)), pairs, both
         )
         return Candidates(pairs, common)
 
     def excluded(self, history: Blocked[Block], exclude_seen: bool) -> Blocked[Block]:
-        """A row for each user to serve, with the items that this user must not get."""
+        """Return a row for each user to serve, with the items that this user must not get."""
         engine = history.engine
-        served = (
-            _id_set(engine, self.users, "user")
-            if self.users
-            else map_blocks(lambda block: block.ids, history)
-        )
+        served = _id_set(engine, self.users, "user") if self.users else ids_of(history)
         pairs = self.deny and engine.scatter(self.deny, partial(_split_pairs, engine.blocks))
         return map_blocks(_exclusions, history, served, exclude_seen, pairs)
 
-    def requested(self, lists: Blocked[Ranked]) -> Blocked[Ranked]:
-        """Of some users' lists, those of the users to serve."""
+    def requested(self, lists: Blocked[RankedLists]) -> Blocked[RankedLists]:
+        """Return only the lists of the users to serve."""
         return (
-            map_blocks(Ranked.only, lists, _id_set(lists.engine, self.users, "user")) if self.users else lists
+            map_blocks(RankedLists.only, lists, _id_set(lists.engine, self.users, "user"))
+            if self.users
+            else lists
         )
 
     def eligible(self, catalog: Blocked[pa.Array]) -> Blocked[pa.Array]:
-        """The items of the catalog that at least one user may get."""
+        """Return the items of the catalog that at least one user may get."""
         engine = catalog.engine
         if self.allow:
-            catalog = map_blocks(among, catalog, _id_set(engine, self.allow, "item"), True)
+            catalog = map_blocks(intersection, catalog, _id_set(engine, self.allow, "item"))
         if self.deny:
-            catalog = map_blocks(among, catalog, _id_set(engine, self.deny, "item", everyone=True), False)
+            catalog = map_blocks(difference, catalog, _id_set(engine, self.deny, "item", everyone=True))
         return catalog
 
 
@@ -159,8 +171,8 @@ def _id_set(
     return map_blocks(lambda table: pc.unique(table.ids), build_table(engine, source, convert))
 
 
-def _kinds(engine: Engine, source: Source[pa.Table]) -> Blocked[np.ndarray]:
-    """Count the pairs, and the rows for everyone."""
+def _count_row_kinds(engine: Engine, source: Source[pa.Table]) -> Blocked[np.ndarray]:
+    """Count the rows that are (user, item) pairs, and the rows that apply to everyone."""
 
     def count(chunk: pa.Table) -> dict[int, np.ndarray]:
         item_rows = len(_rows(chunk, True))
@@ -182,9 +194,9 @@ def _count_known(
     counts = {
         "pairs": int(kinds[0]),
         "item_rows": int(kinds[1]),
-        "items": len(among(items, catalog)),
-        "paired_users": sum(len(among(paired[0], ids)) for ids in users) if len(paired[0]) else 0,
-        "paired_items": len(among(paired[1], catalog)),
+        "items": len(intersection(items, catalog)),
+        "paired_users": sum(len(intersection(paired[0], ids)) for ids in users) if len(paired[0]) else 0,
+        "paired_items": len(intersection(paired[1], catalog)),
     }
     return Counter({f"{prefix}_{name}": count for name, count in counts.items()})
 

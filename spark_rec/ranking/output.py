@@ -1,4 +1,4 @@
-"""A table that a program has computed, still in blocks."""
+"""A result table that is still held in blocks."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -11,8 +11,10 @@ from spark_rec.engine.dataflow import Blocked
 
 @dataclass(frozen=True)
 class Output:
+    """The blocks of a result, with the function that turns each of them into Arrow rows of `schema`."""
+
     parts: Blocked[Any]
     as_rows: Callable[[Any], Iterable[pa.Table]]
     schema: pa.Schema
     summary: dict[str, Any]
-    """Counts for the manifest, `rows` among them."""
+    """The counts for the manifest, which include `rows`."""

@@ -25,21 +25,22 @@ ADDED_COLUMNS = {"prediction": pa.float64(), "source": pa.string()}
 @dataclass(frozen=True)
 class Pairs:
     source: Source[pa.Table]
-    """The table's own columns, named by position, then `user` and `item` in the model's types."""
+    """The table's own columns, named by position, and then `user` and `item` cast to the model's types."""
     fields: list[pa.Field]
     recast: bool
+    """Whether the ids had to be cast to the model's types."""
     has_context: bool = False
     """Whether `source` also has a `context`."""
 
 
 @dataclass(frozen=True)
 class Predictor:
-    """Everything about a trained model that predictions need."""
+    """The predictor scores given pairs with a trained model."""
 
     name: str
     score: Callable[[Blocked[pa.Array], Blocked[pa.Array], Blocked[pa.Array] | None], Blocked[Scores]]
     scale: tuple[float, float] | None
-    """What predictions are clipped to, for a model that predicts ratings."""
+    """The range that predictions are clipped to, for a model that predicts ratings."""
 
     def scores(
         self, users: Blocked[pa.Array], items: Blocked[pa.Array], contexts: Blocked[pa.Array] | None = None
@@ -78,14 +79,14 @@ def _clip(scores: Scores, scale: tuple[float, float] | None) -> Scores:
 
 
 def _count(scores: Scores) -> Counter[str]:
-    found, known = scores
+    values, known = scores
     return Counter(
-        rows=len(found), fallback_rows=int((~known).sum()), bad_scores=int((~np.isfinite(found)).sum())
+        rows=len(values), fallback_rows=int((~known).sum()), bad_scores=int((~np.isfinite(values)).sum())
     )
 
 
 def _as_rows(name: str, names: list[str], scored: tuple[Table, Scores]) -> list[pa.Table]:
-    rows, (found, known) = scored
-    own = [column for label, column in rows.columns.items() if label not in ("item", "context")]
+    rows, (values, known) = scored
+    passed_through = [column for label, column in rows.columns.items() if label not in ("item", "context")]
     sources = pa.array([FALLBACK, name]).take(known.astype(np.int8))
-    return [pa.table([*own, found.astype(np.float64), sources], names=names)]
+    return [pa.table([*passed_through, values.astype(np.float64), sources], names=names)]

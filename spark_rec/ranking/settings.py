@@ -11,7 +11,7 @@ _NOT_FOR = {
     "similar_items": ("users", "exclude_seen", "fallback", "explain", "context"),
     "similar_users": ("allow", "deny", "exclude_seen", "fallback", "explain", "context", "max_per"),
 }
-"""The keys that have nothing to act on in a table, such as a cap on items in a list of users."""
+"""The keys that do not apply to each table, such as a cap on items in a list of users."""
 
 
 class RecommendSettings(Settings):

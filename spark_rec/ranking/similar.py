@@ -11,15 +11,15 @@ from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.tables import ids_of
 from spark_rec.ranking.filters import Filters, check_eligible
 from spark_rec.ranking.output import Output
-from spark_rec.ranking.ranked import Lists, Ranked, identity
+from spark_rec.ranking.ranked import FilledLists, RankedLists, identity
 from spark_rec.ranking.scorers.protocols import Role, Scorer
 from spark_rec.ranking.top_n import list_schema
 
 
 def similar_lists(
     scorer: Scorer, role: Role, ids: Blocked[pa.Array], size: int, filters: Filters
-) -> Blocked[Ranked]:
-    """Return the most similar others for each of `ids`. Lists of items keep to the filters and the caps."""
+) -> Blocked[RankedLists]:
+    """Return the most similar others for each of `ids`. Lists of items obey the filters and the caps."""
     eligible = ids
     if role == "item":
         filters.check_no_pairs(ids.engine)
@@ -29,16 +29,16 @@ def similar_lists(
     if role == "user" or not filters.caps:
         return scorer.similar(role, ids, eligible, size, count)
 
-    def rank(rows: Blocked[Block], depth: int) -> Blocked[Lists]:
+    def rank(rows: Blocked[Block], depth: int) -> Blocked[FilledLists]:
         ranked = scorer.similar(role, ids_of(rows), eligible, depth, count)
-        return map_blocks(lambda part: Lists(part, part.lengths), ranked)
+        return map_blocks(lambda part: FilledLists(part, part.lengths), ranked)
 
     return map_blocks(
         lambda lists: lists.ranked, filters.caps.lists(rank, map_blocks(identity, ids), eligible, size)
     )
 
 
-def similar_table(ranked: Blocked[Ranked], role: Role, id_type: pa.DataType) -> Output:
+def similar_table(ranked: Blocked[RankedLists], role: Role, id_type: pa.DataType) -> Output:
     rows, served = map_blocks(
         lambda part: np.array([part.lengths.sum(), part.lengths.astype(bool).sum()]), ranked
     ).total()
@@ -48,6 +48,6 @@ def similar_table(ranked: Blocked[Ranked], role: Role, id_type: pa.DataType) -> 
     )
 
 
-def _as_rows(names: list[str], ranked: Ranked) -> Iterator[pa.Table]:
+def _as_rows(names: list[str], ranked: RankedLists) -> Iterator[pa.Table]:
     for rows, places in ranked.batches():
         yield pa.table(ranked.columns(rows, places), names=names)

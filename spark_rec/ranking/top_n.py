@@ -1,4 +1,12 @@
-"""Top-N lists: the model's own items, then popular ones."""
+"""Top-N lists, made in the same stages for every model.
+
+1. The filters decide which items are eligible, and which of them are excluded for each user.
+2. The scorer proposes each user's best candidates among the items that remain.
+3. The fallback fills the lists that are still short with popular items.
+4. The caps skip items of a brand or category that a list has too many of, the fallback's included.
+
+`TopNRanker.filtered` runs these stages, inside the blocks of the users.
+"""
 
 import logging
 from collections import Counter
@@ -20,9 +28,9 @@ from spark_rec.errors import ConfigError, DataError, GateError
 from spark_rec.ranking.candidates import Candidates, restricted
 from spark_rec.ranking.filters import Filters, check_eligible
 from spark_rec.ranking.output import Output
-from spark_rec.ranking.ranked import Lists, Ranked
+from spark_rec.ranking.ranked import FilledLists, RankedLists
 from spark_rec.ranking.scorers.dense import popularity
-from spark_rec.ranking.scorers.protocols import Ranker, Reasons, Scorer
+from spark_rec.ranking.scorers.protocols import Reasons, Retriever, Scorer
 from spark_rec.ranking.settings import RecommendSettings
 
 log = logging.getLogger(__name__)
@@ -33,7 +41,7 @@ _REASONS = 3
 
 @dataclass(frozen=True)
 class TopNRanker:
-    """Everything about a trained model that lists need."""
+    """The top-N ranker makes recommendations and audiences from a trained model's scorer."""
 
     name: str
     scorer: Scorer
@@ -42,20 +50,23 @@ class TopNRanker:
 
     def lists(
         self, excluded: Blocked[Block], eligible: Blocked[pa.Array], size: int, fallback: bool = True
-    ) -> Blocked[Lists]:
-        """A list for each row of `excluded`."""
-        return filled_lists(self.scorer, self.fallback if fallback else None, excluded, eligible, size)
+    ) -> Blocked[FilledLists]:
+        """Return a list for each row of `excluded`, with no filters or caps."""
+        candidates = self.scorer.rank(excluded, eligible, size)
+        return with_fallback(candidates, self.fallback if fallback else None, excluded, eligible, size)
 
     def filtered(
         self, history: Blocked[Block], settings: RecommendSettings, filters: Filters, size: int
-    ) -> Blocked[Lists]:
-        """Return the lists as they would be published, with `size` places and nothing counted or checked."""
+    ) -> Blocked[FilledLists]:
+        """Return lists of `size` items as they would be published, without counting or checking them."""
         eligible = filters.eligible(self.catalog)
         excluded = filters.excluded(history, settings.exclude_seen)
-        scorer, fallback = _rankers(self.scorer, self.fallback, settings, filters.candidates(history.engine))
+        allowed = filters.candidates(history.engine)
+        scorer, fallback = _retrievers(self.scorer, self.fallback, settings, allowed)
 
-        def rank(rows: Blocked[Block], depth: int) -> Blocked[Lists]:
-            return filled_lists(scorer, fallback, rows, eligible, depth)
+        def rank(rows: Blocked[Block], depth: int) -> Blocked[FilledLists]:
+            candidates = scorer.rank(rows, eligible, depth)
+            return with_fallback(candidates, fallback, rows, eligible, depth)
 
         return filters.caps.lists(rank, excluded, eligible, size) if filters.caps else rank(excluded, size)
 
@@ -67,17 +78,17 @@ class TopNRanker:
         types: dict[str, pa.DataType],
         likes: Blocked[Block] | None = None,
     ) -> Output:
-        """With the `likes` of `history`, each row is explained."""
+        """Return the checked recommendations. Given the `likes` of `history`, explain each row too."""
         eligible = filters.eligible(self.catalog)
         lists = self.filtered(history, settings, filters, settings.top_n)
-        denials = filters.denials(history, self.catalog)
+        matches = filters.count_matches(history, self.catalog)
         counts = map_blocks(
-            add, denials, map_blocks(_count, lists, history, eligible, settings.top_n)
+            add, matches, map_blocks(_count, lists, history, eligible, settings.top_n)
         ).total()
         _check(counts, filters)
         schema = _schema("user", "item", types)
         summary: dict[str, Any] = {name: counts[name] for name in _REPORTED} | filters.rows
-        summary |= filters.check_denials(counts)
+        summary |= filters.check_matches(counts)
         if counts["allowed_pairs"] and counts["empty_lists"]:
             log.warning("%s users have no candidate left, and get no list.", f"{counts['empty_lists']:,}")
         if likes is not None:
@@ -95,20 +106,24 @@ class TopNRanker:
         filters: Filters,
         types: dict[str, pa.DataType],
     ) -> Output:
-        """The best `users` for each item, then those with the most likes. The filters keep their meaning."""
+        """Return the best `users` for each item, with the users who have the most likes as the fallback.
+
+        The filters mean the same as they do for recommendations.
+        """
         if keys := settings.not_for("audiences"):
             raise ConfigError(f"Audiences take no {' and no '.join(keys)}. Pass that only to recommend.")
         by_user, items = filters.excluded(history, settings.exclude_seen), filters.eligible(self.catalog)
         excluded, eligible = map_blocks(Block.rows, transpose(by_user), items), ids_of(by_user)
-        denials = filters.denials(history, self.catalog)
-        served = map_blocks(add, denials, map_blocks(_count_served, by_user, history, users, items)).total()
+        matches = filters.count_matches(history, self.catalog)
+        served = map_blocks(add, matches, map_blocks(_count_served, by_user, history, users, items)).total()
         _check(served, filters)
-        filters.check_denials(served)
+        filters.check_matches(served)
         scorer, active = self.scorer.transposed(users, served["known"]), popularity(users, served["known"])
-        candidates = filters.candidates(history.engine)
-        rankers = _rankers(scorer, active, settings, candidates and candidates.transposed())
-        lists = filled_lists(*rankers, excluded, eligible, settings.top_n)
-        counts = map_blocks(_count, lists, excluded, eligible, settings.top_n).total()
+        allowed = filters.candidates(history.engine)
+        scorer, fallback = _retrievers(scorer, active, settings, allowed and allowed.transposed())
+        size = settings.top_n
+        lists = with_fallback(scorer.rank(excluded, eligible, size), fallback, excluded, eligible, size)
+        counts = map_blocks(_count, lists, excluded, eligible, size).total()
         _check_scores(counts)
         summary = {name: counts[name] for name in ("rows", "short_lists", "fallback_rows")}
         summary |= {"items": served["eligible_items"], "eligible_users": served["users"], **filters.rows}
@@ -116,33 +131,38 @@ class TopNRanker:
         return Output(lists, partial(_as_rows, self.name, schema.names), schema, summary)
 
 
-def _rankers(
-    scorer: Ranker, fallback: Ranker, settings: RecommendSettings, candidates: Candidates | None
-) -> tuple[Ranker, Ranker | None]:
-    if candidates:
-        scorer, fallback = restricted(scorer, candidates), restricted(fallback, candidates)
+def _retrievers(
+    scorer: Retriever, fallback: Retriever, settings: RecommendSettings, allowed: Candidates | None
+) -> tuple[Retriever, Retriever | None]:
+    """Return the scorer and the fallback, if it is on, both limited to each user's `allowed` items."""
+    if allowed:
+        scorer, fallback = restricted(scorer, allowed), restricted(fallback, allowed)
     return scorer, fallback if settings.fallback else None
 
 
-def filled_lists(
-    scorer: Ranker, fallback: Ranker | None, excluded: Blocked[Block], eligible: Blocked[pa.Array], size: int
-) -> Blocked[Lists]:
-    own = scorer.rank(excluded, eligible, size)
+def with_fallback(
+    candidates: Blocked[RankedLists],
+    fallback: Retriever | None,
+    excluded: Blocked[Block],
+    eligible: Blocked[pa.Array],
+    size: int,
+) -> Blocked[FilledLists]:
+    """Return the candidates, with each list that is shorter than `size` filled up from `fallback`."""
     if fallback is None:
-        return map_blocks(lambda ranked: Lists(ranked, ranked.lengths), own)
+        return map_blocks(lambda ranked: FilledLists(ranked, ranked.lengths), candidates)
     short = map_blocks(
-        lambda block, ranked: block.rows(block.ids.filter(ranked.lengths < size)), excluded, own
+        lambda block, ranked: block.rows(block.ids.filter(ranked.lengths < size)), excluded, candidates
     )
-    return map_blocks(_fill, own, fallback.rank(short, eligible, size), size)
+    return map_blocks(_fill, candidates, fallback.rank(short, eligible, size), size)
 
 
-def pairs_of(ranked: Blocked[Ranked]) -> tuple[Blocked[pa.Array], Blocked[pa.Array]]:
-    pairs = map_blocks(Ranked.pairs, ranked)
+def pairs_of(ranked: Blocked[RankedLists]) -> tuple[Blocked[pa.Array], Blocked[pa.Array]]:
+    pairs = map_blocks(RankedLists.pairs, ranked)
     return map_blocks(itemgetter(0), pairs), map_blocks(itemgetter(1), pairs)
 
 
-def _fill(own: Ranked, popular: Ranked, size: int) -> Lists:
-    return Lists(own.followed_by(popular.spread(own.ids, find(popular.ids, own.ids)), size), own.lengths)
+def _fill(candidates: RankedLists, popular: RankedLists, size: int) -> FilledLists:
+    return FilledLists(candidates.followed_by(popular.for_ids_of(candidates), size), candidates.lengths)
 
 
 def list_schema(owner: str, listed: str, owner_type: pa.DataType, listed_type: pa.DataType) -> pa.Schema:
@@ -161,7 +181,7 @@ def _count_served(served: Block, history: Block, users: Table, items: pa.Array) 
 _REPORTED = ("rows", "users", "new_users", "short_lists", "fallback_rows", "eligible_items")
 
 
-def _count(lists: Lists, history: Block, eligible: pa.Array, size: int) -> Counter[str]:
+def _count(lists: FilledLists, history: Block, eligible: pa.Array, size: int) -> Counter[str]:
     ranked, lengths = lists.ranked, lists.ranked.lengths
     counts = {
         "rows": lengths.sum(),
@@ -169,7 +189,7 @@ def _count(lists: Lists, history: Block, eligible: pa.Array, size: int) -> Count
         "new_users": (find(ranked.ids, history.ids) < 0).sum(),
         "empty_lists": (lengths == 0).sum(),
         "short_lists": (lengths < size).sum(),
-        "fallback_rows": (lengths - lists.own).sum(),
+        "fallback_rows": (lengths - lists.model_lengths).sum(),
         "eligible_items": len(eligible),
         "bad_scores": (~np.isfinite(ranked.scores[ranked.indices >= 0])).sum(),
     }
@@ -195,20 +215,20 @@ def _check_scores(counts: Counter[str]) -> None:
         )
 
 
-def _explained(lists: Lists, reasons: Reasons) -> Lists:
+def _explained(lists: FilledLists, reasons: Reasons) -> FilledLists:
     ids, positions = reasons
     filled = lists.ranked.indices >= 0
-    rows, places = np.nonzero(filled)
-    given = (positions >= 0) & (places < lists.own[rows])[:, None]
+    rows, list_positions = np.nonzero(filled)
+    given = (positions >= 0) & (list_positions < lists.model_lengths[rows])[:, None]
     because = as_lists(np.concatenate([[0], np.cumsum(given.sum(axis=1))]), ids.take(positions[given]))
     return replace(lists, because=because)
 
 
-def _as_rows(name: str, names: list[str], lists: Lists) -> Iterator[pa.Table]:
+def _as_rows(name: str, names: list[str], lists: FilledLists) -> Iterator[pa.Table]:
     sources, done = pa.array([name, FALLBACK]), 0
-    for rows, places in lists.ranked.batches():
-        columns = lists.ranked.columns(rows, places)
-        columns.append(sources.take((places >= lists.own[rows]).astype(np.int8)))
+    for rows, positions in lists.ranked.batches():
+        columns = lists.ranked.columns(rows, positions)
+        columns.append(sources.take((positions >= lists.model_lengths[rows]).astype(np.int8)))
         if lists.because is not None:
             columns.append(lists.because.take(np.arange(done, done + len(rows))))
         done += len(rows)

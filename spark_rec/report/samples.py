@@ -26,9 +26,9 @@ from spark_rec.models.fitted import Fitted
 from spark_rec.models.trained import TrainedModel
 from spark_rec.progress import stage
 from spark_rec.ranking.output import Output
-from spark_rec.ranking.ranked import Ranked
+from spark_rec.ranking.ranked import RankedLists
 from spark_rec.ranking.scorers.protocols import Reasons, Role
-from spark_rec.ranking.top_n import Lists, pairs_of
+from spark_rec.ranking.top_n import FilledLists, pairs_of
 from spark_rec.report.sample_data import ListedItem, ReportSample, SampleUser, SeenItem
 
 _SHOWN = 10  # items of a history or a list
@@ -45,7 +45,11 @@ class UserSampler:
     seed: int
 
     def __call__(
-        self, trained: TrainedModel, seen: Blocked[Block], test: Blocked[Block], lists: Blocked[Lists] | None
+        self,
+        trained: TrainedModel,
+        seen: Blocked[Block],
+        test: Blocked[Block],
+        lists: Blocked[FilledLists] | None,
     ) -> ReportSample:
         """Sample an evaluation. Every model gets the same users, from those with a held-out like."""
         users = None
@@ -74,7 +78,7 @@ class UserSampler:
         trained: TrainedModel,
         seen: Blocked[Block],
         eligible: Blocked[pa.Array],
-        lists: Blocked[Lists] | None,
+        lists: Blocked[FilledLists] | None,
         held_out: Blocked[Block] | None,
     ) -> Blocked[list[SampleUser]]:
         ids = map_blocks(
@@ -140,17 +144,17 @@ def _history_rows(block: Block, ids: pa.Array) -> Block:
     return block.rows(ids).trimmed().rows(ids)
 
 
-def _top_items(lists: Lists, ids: pa.Array) -> Lists:
+def _top_items(lists: FilledLists, ids: pa.Array) -> FilledLists:
     """Return the first items of these users' lists. Each of the users must have a list."""
     ranked, rows = lists.ranked, find(ids, lists.ranked.ids)
-    top = Ranked(ids, ranked.candidates, ranked.scores[rows, :_SHOWN], ranked.indices[rows, :_SHOWN])
-    return Lists(top.trimmed(), lists.own[rows])
+    top = RankedLists(ids, ranked.candidates, ranked.scores[rows, :_SHOWN], ranked.indices[rows, :_SHOWN])
+    return FilledLists(top.trimmed(), lists.model_lengths[rows])
 
 
 def _sample_users(
     seen: Block,
     held_out: Block | None,
-    lists: Lists,
+    lists: FilledLists,
     meaning: tuple[Role, Feedback],
     reasons: Reasons | None,
     titles: Table | None,
@@ -163,7 +167,7 @@ def _sample_users(
         return _text(named.get(item) or item)
 
     def because(row: int, place: int) -> list[Any]:
-        if reasons is None or place >= lists.own[row]:
+        if reasons is None or place >= lists.model_lengths[row]:
             return []
         positions = reasons[1][starts[row] + place]
         return reasons[0].take(positions[positions >= 0]).to_pylist()
@@ -181,7 +185,7 @@ def _sample_users(
             ListedItem(
                 title(item),
                 list(map(title if role == "item" else _text, causes[place])),
-                fallback=bool(place >= lists.own[row]),
+                fallback=bool(place >= lists.model_lengths[row]),
                 hit=item in liked,
             )
             for place, item in enumerate(items)

@@ -10,8 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spark_rec.data.settings import InputSettings, moment
-from spark_rec.dataset.event_splits import gap_in_time
-from spark_rec.dataset.pair_splits import hash_split
+from spark_rec.dataset.splits import gap_in_time, hash_split
 from spark_rec.engine.dataflow import Blocked
 from spark_rec.engine.threads import ThreadEngine
 from spark_rec.errors import ConfigError, DataError

@@ -159,8 +159,8 @@ def test_losses_come_back_with_the_checkpoints_and_a_saved_model_warm_starts(spa
     queries, fetch = [], Store.fetch
 
     def counted(store, slots):
-        if not set(slots) <= store._parcels.keys():
-            queries.append("checkpoint" if not store._parcels else "extra")
+        if not set(slots) <= store._fetched.keys():
+            queries.append("checkpoint" if not store._fetched else "extra")
         return fetch(store, slots)
 
     monkeypatch.setattr(Store, "fetch", counted)

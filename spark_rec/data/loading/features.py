@@ -15,7 +15,7 @@ from spark_rec.data.parsing.times import Reading, TimeParser
 from spark_rec.data.roles import declared_column, listing
 from spark_rec.data.settings import InputSettings
 from spark_rec.data.table import InputTable, TableSource
-from spark_rec.dataset.features import Feature, FeatureTable, Spread, is_total
+from spark_rec.dataset.features import ColumnStats, Feature, FeatureTable, is_total
 from spark_rec.engine.dataflow import sum_of
 from spark_rec.errors import DataError
 from spark_rec.spark.execution.runner import Runner
@@ -78,7 +78,7 @@ def read_features(
 class _Note(NamedTuple):
     rows: int
     skipped: int
-    spreads: dict[str, Spread]
+    spreads: dict[str, ColumnStats]
     marks: dict[str, values.Marks]
 
 
@@ -108,7 +108,7 @@ class _FeatureParser:
                 numbers, note.marks[name] = values.numbers(good[name], self.decimal)
                 # As float32, a number is the same whether a file holds it as text or not.
                 numbers = numbers.astype(np.float32).astype(np.float64)
-            parsed[str(at)], note.spreads[name] = pa.array(numbers), Spread.of(numbers[counted])
+            parsed[str(at)], note.spreads[name] = pa.array(numbers), ColumnStats.of(numbers[counted])
         if self.title:
             parsed["title"] = values.categories(good[self.title]).dictionary_decode()
         return pa.table(parsed), note

@@ -13,9 +13,9 @@ import numpy as np
 
 from spark_rec.dataset.dataset import Dataset
 from spark_rec.engine.blocks import Block
-from spark_rec.engine.counts import column_counts
 from spark_rec.engine.dataflow import Blocked, all_reduce, map_blocks
 from spark_rec.engine.merging import Moved
+from spark_rec.engine.routing import column_counts
 from spark_rec.engine.sgd_pass import Strata, Visit, numbered, sgd_pass
 from spark_rec.engine.tables import Table, attach, ids_of
 from spark_rec.kernels.hashing import random_rows

@@ -15,7 +15,7 @@ from spark_rec.kernels.sparse import recode
 from spark_rec.models.base import Parameters
 from spark_rec.models.baselines.baseline import Baseline
 from spark_rec.models.trained import TrainedModel
-from spark_rec.ranking.scorers.dense import Dense
+from spark_rec.ranking.scorers.dense import DenseScorer
 from spark_rec.ranking.scorers.protocols import Scorer
 
 Center = Literal["baseline", "mean", "none"]
@@ -91,7 +91,7 @@ def typical_scorer(plain: Scorer, trained: TrainedModel) -> Scorer:
     """The same scores for known pairs, while an unknown id counts as the mean vector and not as zero."""
     if "typical" not in trained.shared:
         return plain
-    assert isinstance(plain, Dense)
+    assert isinstance(plain, DenseScorer)
     user, item = np.array(trained.shared["typical"])
 
     def moved(table: Table, own: np.ndarray, other: np.ndarray) -> Table:

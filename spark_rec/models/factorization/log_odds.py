@@ -7,21 +7,21 @@ import pyarrow as pa
 
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, map_blocks
-from spark_rec.ranking.ranked import Ranked
-from spark_rec.ranking.scorers.dense import Dense
+from spark_rec.ranking.ranked import RankedLists
+from spark_rec.ranking.scorers.dense import DenseScorer
 from spark_rec.ranking.scorers.protocols import Scores
 
 
 @dataclass(frozen=True)
-class Logistic(Dense):
+class Logistic(DenseScorer):
     """The link keeps the order, so lists are selected before it applies."""
 
     scale: tuple[float, float] = (0.0, 1.0)
 
-    def rank(self, excluded: Blocked[Block], eligible: Blocked[pa.Array], size: int) -> Blocked[Ranked]:
+    def rank(self, excluded: Blocked[Block], eligible: Blocked[pa.Array], size: int) -> Blocked[RankedLists]:
         return map_blocks(_linked_lists, super().rank(excluded, eligible, size), self.scale)
 
-    def rank_pairs(self, pairs: Blocked[Block], size: int) -> Blocked[Ranked]:
+    def rank_pairs(self, pairs: Blocked[Block], size: int) -> Blocked[RankedLists]:
         return map_blocks(_linked_lists, super().rank_pairs(pairs, size), self.scale)
 
     def score(self, users: Blocked[pa.Array], items: Blocked[pa.Array]) -> Blocked[Scores]:
@@ -34,6 +34,6 @@ def _linked(scores: np.ndarray, scale: tuple[float, float]) -> np.ndarray:
     return scale[0] + (scale[1] - scale[0]) * (1 + np.tanh(scores / 2)) / 2
 
 
-def _linked_lists(ranked: Ranked, scale: tuple[float, float]) -> Ranked:
+def _linked_lists(ranked: RankedLists, scale: tuple[float, float]) -> RankedLists:
     scores = np.where(ranked.indices >= 0, _linked(ranked.scores, scale), -np.inf)
     return replace(ranked, scores=scores.astype(np.float32))

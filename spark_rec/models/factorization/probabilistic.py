@@ -25,7 +25,7 @@ from spark_rec.models.factorization.units import Units
 from spark_rec.models.trained import TrainedModel
 from spark_rec.models.training import Epoch, Initializer, Iterative
 from spark_rec.ranges import Around
-from spark_rec.ranking.scorers.dense import Dense
+from spark_rec.ranking.scorers.dense import DenseScorer
 from spark_rec.ranking.scorers.protocols import Scorer
 
 
@@ -58,7 +58,7 @@ class Probabilistic(Iterative):
         scorer = typical_scorer(super().scorer(trained), trained)
         if not self.logistic:
             return scorer
-        assert isinstance(scorer, Dense) and trained.feedback.scale
+        assert isinstance(scorer, DenseScorer) and trained.feedback.scale
         return Logistic(**vars(scorer), scale=trained.feedback.scale)
 
     def in_log_odds(self, feedback: Feedback, shape: DatasetStats) -> tuple[RatingSGD, RatingStep, Units]:

@@ -22,7 +22,7 @@ from spark_rec.models.fm.inputs import FEATURES, FMInteractions
 from spark_rec.models.fm.ratings import meetings_of, solve_users
 from spark_rec.models.fm.stochastic import FMSGD
 from spark_rec.models.trained import TrainedModel
-from spark_rec.ranking.scorers.dense import Dense
+from spark_rec.ranking.scorers.dense import DenseScorer
 from spark_rec.ranking.scorers.protocols import Scores
 from spark_rec.ranking.scorers.support import supported
 
@@ -78,7 +78,7 @@ class Served:
             records, anchors, trained.items, trained.shape.items, items, values, rank, trained.seed
         )
 
-    def scorer(self) -> Dense:
+    def scorer(self) -> DenseScorer:
         """A user's `context`, if there is one, adds to their factors and their bias."""
         trained = self.trained
         users, items = self._known(trained.users), self._known(trained.items)
@@ -89,7 +89,9 @@ class Served:
             users = map_blocks(_in_context, users, *self._contexts(contexts))
         users, items = (map_blocks(Table.select, side, "factors", "bias") for side in (users, items))
         listable = supported(trained.items) if trained.model.learns == "ratings" else None
-        return Dense(users, items, trained.shape.items, trained.model.width, trained.shared["mean"], listable)
+        return DenseScorer(
+            users, items, trained.shape.items, trained.model.width, trained.shared["mean"], listable
+        )
 
     def scores(
         self, users: Blocked[pa.Array], items: Blocked[pa.Array], contexts: Blocked[pa.Array] | None
@@ -101,7 +103,7 @@ class Served:
             map_blocks(Table.select, self._known(side), "factors", "bias")
             for side in (trained.users, trained.items)
         ]
-        plain = Dense(sides[0], sides[1], trained.shape.items, mean=trained.shared["mean"]).score(
+        plain = DenseScorer(sides[0], sides[1], trained.shape.items, mean=trained.shared["mean"]).score(
             users, items
         )
         return map_blocks(

@@ -13,7 +13,7 @@ from spark_rec.engine.tables import ids_of
 from spark_rec.models.base import Learned, Model, Parameters
 from spark_rec.models.trained import TrainedModel
 from spark_rec.ranking.scorers.protocols import Scorer
-from spark_rec.ranking.scorers.sparse import Sparse, Term
+from spark_rec.ranking.scorers.sparse import SparseScorer, Term
 
 
 class ItemWeights(Model):
@@ -37,7 +37,7 @@ class ItemWeights(Model):
     def scorer(self, trained: TrainedModel) -> Scorer:
         likes = from_columns(trained.users, "items", "values")
         term = Term("item", likes, from_columns(trained.items, "neighbors", "weights"))
-        return Sparse((term,), ids_of(trained.items))
+        return SparseScorer((term,), ids_of(trained.items))
 
 
 def _user_columns(likes: Blocked[Block], feedback: Feedback) -> Learned:

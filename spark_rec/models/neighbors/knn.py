@@ -23,7 +23,7 @@ from spark_rec.dataset.recency import ageless, faded
 from spark_rec.engine.blocks import Block, transpose
 from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.list_columns import as_lists, from_columns, to_columns
-from spark_rec.engine.owner_queries import score_on_owner
+from spark_rec.engine.routing import score_on_owner
 from spark_rec.engine.tables import Table, column_of, ids_of
 from spark_rec.models.base import Learned, Parameters
 from spark_rec.models.baselines.baseline import Baseline
@@ -33,12 +33,12 @@ from spark_rec.models.neighbors.settings import KnnSettings
 from spark_rec.models.neighbors.voting import Verdicts, Voting
 from spark_rec.models.trained import TrainedModel, train
 from spark_rec.ranges import Between
-from spark_rec.ranking.ranked import Ranked
+from spark_rec.ranking.ranked import RankedLists
 from spark_rec.ranking.scorers.dense import popularity
 from spark_rec.ranking.scorers.protocols import Role, Scorer, Scores
-from spark_rec.ranking.scorers.reranking import Rated
+from spark_rec.ranking.scorers.reranking import RatingScorer
 from spark_rec.ranking.scorers.similarity_join import RowComparison
-from spark_rec.ranking.scorers.sparse import Sparse, Term
+from spark_rec.ranking.scorers.sparse import SparseScorer, Term
 from spark_rec.ranking.scorers.support import supported
 
 
@@ -89,7 +89,7 @@ class _Knn(KnnSettings):
         if self.target != "ratings":
             return self._affinity(trained)
         popular = popularity(trained.items, trained.shape.items)
-        rated = Rated(partial(self._affinity, trained), partial(self._predict, trained), popular, None)
+        rated = RatingScorer(partial(self._affinity, trained), partial(self._predict, trained), popular, None)
         if self.rank_by == "affinity":
             return rated
         return replace(rated, shortlist=self.shortlist, listable=supported(trained.items))
@@ -134,8 +134,8 @@ class _Knn(KnnSettings):
         comparison = measure.compare(*axes, getattr(shape, f"{role}s"))
         return without_long_rows(comparison, self.max_history) if role == "item" else comparison
 
-    def _affinity(self, trained: TrainedModel) -> Sparse:
-        return Sparse(tuple(self._term(role, trained) for role in self.roles), ids_of(trained.items))
+    def _affinity(self, trained: TrainedModel) -> SparseScorer:
+        return SparseScorer(tuple(self._term(role, trained) for role in self.roles), ids_of(trained.items))
 
     def _term(self, role: Role, trained: TrainedModel) -> Term:
         if role == "item":
@@ -200,7 +200,7 @@ def _compared(axis: RatingAxis, measure: Measure, feedback: Feedback) -> RatingA
 
 
 def _neighbor_columns(comparison: RowComparison, measure: Measure) -> Learned:
-    blocks = map_blocks(Ranked.as_block, neighbors_of(comparison, measure.neighbors))
+    blocks = map_blocks(RankedLists.as_block, neighbors_of(comparison, measure.neighbors))
     amplified = map_blocks(lambda block: block.with_values(measure.amplified(block.matrix.data)), blocks)
     return to_columns(amplified, "neighbors", "weights")
 

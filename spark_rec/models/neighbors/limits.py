@@ -10,7 +10,7 @@ from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.errors import ConfigError
 from spark_rec.kernels.neighbors.similarity import EUCLIDEAN, SPEARMAN
-from spark_rec.ranking.ranked import Ranked
+from spark_rec.ranking.ranked import RankedLists
 from spark_rec.ranking.scorers.similarity_join import RowComparison
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ def check_work(comparison: RowComparison, role: str, limit: float) -> None:
         )
 
 
-def neighbors_of(comparison: RowComparison, size: int) -> Blocked[Ranked]:
+def neighbors_of(comparison: RowComparison, size: int) -> Blocked[RankedLists]:
     """The best `size` of each row. For size 0, all that pass the threshold, if the tasks have room."""
     if size:
         return comparison.nearest(size)

@@ -20,7 +20,7 @@ from spark_rec.models.neighbors.item_weights import ItemWeights
 from spark_rec.models.neighbors.limits import check_work, long_row_notes, without_long_rows
 from spark_rec.models.neighbors.settings import JoinSettings, item_neighbors
 from spark_rec.ranges import Around, Between
-from spark_rec.ranking.ranked import Ranked
+from spark_rec.ranking.ranked import RankedLists
 from spark_rec.ranking.scorers.similarity_join import PLAIN_PRODUCT, Profiles, RowComparison
 
 
@@ -54,7 +54,7 @@ class RP3beta(ItemWeights, JoinSettings):
         walks = RowComparison(asking, map_blocks(_power, by_item, "size", self.beta), by_user, PLAIN_PRODUCT)
         walks = without_long_rows(walks, self.max_history)
         check_work(walks, "item", self.max_pairs)
-        return map_blocks(Ranked.as_block, walks.nearest(self.neighbors)), long_row_notes(
+        return map_blocks(RankedLists.as_block, walks.nearest(self.neighbors)), long_row_notes(
             by_user, self.max_history
         )
 

@@ -19,7 +19,7 @@ from spark_rec.engine.tables import Table
 from spark_rec.kernels.neighbors.reducers import nearest_voters, voters_among
 from spark_rec.kernels.neighbors.similarity import Formula
 from spark_rec.models.neighbors.measures import Measure, RatingAxis
-from spark_rec.ranking.ranked import Ranked
+from spark_rec.ranking.ranked import RankedLists
 from spark_rec.ranking.scorers.similarity_join import Profiles, RowComparison
 
 _BYTES_PER_VOTE = 128  # while two tiles' votes merge
@@ -126,7 +126,7 @@ class _Batch:
 class _Votes:
     """A row for each pair: its neighbors, and their deviations."""
 
-    ranked: Ranked
+    ranked: RankedLists
     deviations: np.ndarray
 
     def merge(self, other: "_Votes", size: int) -> "_Votes":
@@ -134,7 +134,7 @@ class _Votes:
         return _Votes(ranked, np.take_along_axis(np.hstack([self.deviations, other.deviations]), places, 1))
 
 
-def _vote(tile: Tile, batch: _Batch, formula: Formula, given: Ranked | None, size: int) -> _Votes:
+def _vote(tile: Tile, batch: _Batch, formula: Formula, given: RankedLists | None, size: int) -> _Votes:
     candidates = tile.candidates
     voters, targets = tile.matrix(-1, batch.targets)
     if given is None:
@@ -146,4 +146,4 @@ def _vote(tile: Tile, batch: _Batch, formula: Formula, given: Ranked | None, siz
     indices = np.append(voters.indices, np.int32(-1))[entries]
     centers = np.append(candidates["vote_center"], 0)[indices] + batch.target_centers[:, None]
     deviations = np.append(voters.data, np.float32(0))[entries] - centers
-    return _Votes(Ranked(batch.targets, candidates.ids, scores, indices), deviations)
+    return _Votes(RankedLists(batch.targets, candidates.ids, scores, indices), deviations)

@@ -3,9 +3,8 @@
 import numpy as np
 
 from spark_rec.engine.blocks import Block
-from spark_rec.engine.counts import column_counts
 from spark_rec.engine.dataflow import Blocked, map_blocks
-from spark_rec.engine.routing import lookup
+from spark_rec.engine.routing import column_counts, lookup
 from spark_rec.engine.tables import Table, ids_of
 from spark_rec.kernels.least_squares.products import times
 

@@ -1,6 +1,6 @@
-"""Which items have enough ratings to be listed by their predicted rating.
+"""The minimum support that an item needs to be listed by its predicted rating.
 
-A prediction that rests on one or two votes is mostly noise, and the top of a list selects for lucky noise.
+A prediction that rests on one or two ratings is mostly noise, and the top of a list selects for lucky noise.
 Such items are left to the fallback, so that every listed score is still the model's prediction.
 """
 
@@ -14,9 +14,9 @@ MIN_RATINGS = 5
 
 
 def supported(items: Blocked[Table]) -> Blocked[pa.Array]:
-    """Return the ids of the items that have enough ratings, or none and so only their features.
+    """Return the ids of the items that have enough ratings, and of those known only by their features.
 
-    Where nearly all items have few ratings, half as many as the average rating's item has are enough.
+    Enough is `MIN_RATINGS`, or in very sparse data, half as many as the item of an average rating has.
     """
     return map_blocks(_supported, items, all_reduce(map_blocks(_moments, items)))
 

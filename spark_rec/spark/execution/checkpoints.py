@@ -15,7 +15,9 @@ from spark_rec.spark.session.machine import is_local
 
 @dataclass(frozen=True)
 class WeakCheckpoint:
-    """Can release a checkpoint, and does not keep it: Spark's cleaner frees it with its last DataFrame."""
+    """A handle that can release a checkpoint but does not keep it alive, so Spark's cleaner can still free
+    it.
+    """
 
     spark: SparkSession
     rdd_id: int
@@ -28,13 +30,13 @@ class WeakCheckpoint:
 
 
 class Checkpoint:
-    """`frame` is computed by the first query that reads it, and is never planned or computed again.
+    """A lazy checkpoint. The first query that reads `frame` computes it, and later ones reuse the rows.
 
-    Where Spark has a checkpoint folder, the rows go there too and outlast the loss of an executor.
-    `placed` is as for `_detached`.
+    If Spark has a checkpoint folder, the rows are also written there, and survive the loss of an executor.
+    `partitioned` means the same as in `_detached`.
     """
 
-    def __init__(self, rows: DataFrame, placed: bool = False) -> None:
+    def __init__(self, rows: DataFrame, partitioned: bool = False) -> None:
         self._spark = spark = rows.sparkSession
         level = StorageLevel.MEMORY_AND_DISK_DESER
         durable = spark.sparkContext.getCheckpointDir() is not None
@@ -47,11 +49,11 @@ class Checkpoint:
             # By default Spark frees only the cached copy of rows that nothing refers to, and not their files.
             if (cleaner := spark.sparkContext._jsc.sc().cleaner()).isDefined():
                 cleaner.get().registerRDDCheckpointDataForCleanup(self._rdd, self._rdd.id())
-        self.frame = _detached(spark, plan, placed)
+        self.frame = _detached(spark, plan, partitioned)
 
     @property
     def file(self) -> str | None:
-        """Where the rows are in the checkpoint folder, once they are computed."""
+        """The path of the rows in the checkpoint folder, once they are computed."""
         file = self._rdd.getCheckpointFile()
         return file.get() if file.isDefined() else None
 
@@ -67,31 +69,33 @@ class Checkpoint:
         self.weak().release()
 
 
-def as_placed(rows: DataFrame) -> DataFrame:
-    """The same rows, which the caller has `placed` as `_detached` describes."""
+def as_partitioned(rows: DataFrame) -> DataFrame:
+    """Return the same rows, declared to be partitioned by their first column (see `_detached`)."""
     spark, frame = rows.sparkSession, rows._jdf
     bare = spark._jsparkSession.internalCreateDataFrame(frame.queryExecution().toRdd(), frame.schema(), False)
     return _detached(spark, bare.logicalPlan(), True)
 
 
-def _detached(spark: SparkSession, plan: Any, placed: bool) -> DataFrame:
-    """The frame of a `LogicalRDD`, with no size estimate.
+def _detached(spark: SparkSession, plan: Any, partitioned: bool) -> DataFrame:
+    """Return the DataFrame of a `LogicalRDD`, without its size estimate.
 
-    A checkpoint's own frame inherits its query's estimate, and every cogroup multiplies two of them. Over
-    many iterations they grow to millions of digits.
+    A checkpoint's own DataFrame inherits its query's estimate, and every cogroup multiplies two estimates.
+    Over many iterations they grow to millions of digits.
 
-    `placed` vouches that each partition has one value of the first column, which Spark hashes to that
-    partition. Grouping by that column then takes no shuffle and no sort.
+    With `partitioned`, the caller guarantees that each partition has one value of the first column, which
+    Spark hashes to that partition. Grouping by that column then takes no shuffle and no sort.
     """
 
     def java(name: str) -> Any:
         return getattr(spark._jvm, f"org.apache.spark.sql.{name}")
 
     # The fields and arguments that follow those named here differ between Spark's versions.
-    columns, rdd, layout, order, *fields = (plan.productElement(at) for at in range(plan.productArity()))
+    columns, rdd, layout, order, *fields = (
+        plan.productElement(position) for position in range(plan.productArity())
+    )
     extras = plan.otherCopyArgs()
-    session, _, *rest = (extras.apply(at) for at in range(extras.size()))
-    if placed:
+    session, _, *rest = (extras.apply(position) for position in range(extras.size()))
+    if partitioned:
         layout = java("catalyst.plans.physical.HashPartitioning")(columns.take(1), rdd.getNumPartitions())
         up, none = getattr(java("catalyst.expressions.Ascending$"), "MODULE$"), columns.take(0)
         first = java("catalyst.expressions.SortOrder")(columns.head(), up, up.defaultNullOrdering(), none)
@@ -102,7 +106,7 @@ def _detached(spark: SparkSession, plan: Any, placed: bool) -> DataFrame:
 
 
 def reopened(spark: SparkSession, file: str, schema: StructType) -> DataFrame:
-    """The rows in a checkpoint's `file`, which another application on the same Spark may have written."""
+    """Return the rows in a checkpoint's `file`, which another application may have written."""
     session, rows = spark._jsparkSession, spark.sparkContext._jsc.checkpointFile(file).rdd()
     return DataFrame(
         session.internalCreateDataFrame(rows, session.parseDataType(schema.json()), False), spark
@@ -111,7 +115,7 @@ def reopened(spark: SparkSession, file: str, schema: StructType) -> DataFrame:
 
 @contextmanager
 def durable_on_clusters(folder: Location) -> Iterator[None]:
-    """Have a cluster that has no checkpoint folder use this one for a while."""
+    """Use `folder` as Spark's checkpoint folder inside the `with` block, on a cluster that has none."""
     context: Any = folder.spark.sparkContext
     if is_local(folder.spark) or context.getCheckpointDir() is not None:
         yield

@@ -1,4 +1,4 @@
-"""What a driver leaves for the one that may take its place, and how that one knows the program as its own."""
+"""The journal from which a restarted driver resumes, and the trace that proves it runs the same program."""
 
 import hashlib
 import io
@@ -14,23 +14,23 @@ from spark_rec.spark.io.files import Location
 
 
 class Call(NamedTuple):
-    """One question from the program to the engine."""
+    """One request of the program to the engine, such as a `collect`, with its result."""
 
     trace: str
-    """The digest of all that the program had read and done by then."""
+    """The digest of everything that the program had read and done before the request."""
     answer: str
-    """A pickle, in Base64."""
+    """The pickled result, in Base64."""
 
 
 class Journal:
-    """A numbered file for each checkpoint, with the calls since the one before and the stores it leaves."""
+    """A folder with a numbered file for each checkpoint, which lists the new calls and the live stores."""
 
     def __init__(self, folder: Location) -> None:
         self._folder = folder
         self._entries = 0
         self.calls: list[Call] = []
         self.stores: dict[str, list[list[int]]] = {}
-        """For the files of each store, its slots with their sizes."""
+        """The slots in each store, with their sizes, by the path of the store's files."""
         while (file := folder / str(self._entries)).exists():
             try:
                 calls, self.stores = json.loads(file.read_text())
@@ -45,13 +45,13 @@ class Journal:
 
 
 def traced(trace: str, *values: Any) -> str:
-    """`trace`, continued by `values`. It is the same in every process that runs the same source."""
+    """Return the digest of `trace` and `values`, which is the same in every process with the same source."""
     _Tracer(file := io.BytesIO()).dump((trace, values))
     return hashlib.sha256(file.getbuffer()).hexdigest()
 
 
 class _Tracer(CloudPickler):
-    """Leaves out what differs between processes: object identities, the order of sets, and file names."""
+    """A pickler that omits what differs between processes: object identities, set order and file names."""
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)

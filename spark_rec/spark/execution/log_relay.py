@@ -1,4 +1,4 @@
-"""Brings the log records of a single task to the driver: live in local mode, else when the task ends."""
+"""Relaying a single task's log to the driver, live in local mode and otherwise when the task ends."""
 
 import json
 import logging
@@ -11,7 +11,7 @@ _FIELDS = ("name", "levelno", "levelname", "stage", "seconds", "done", "total", 
 
 
 class TaskLog(logging.Handler):
-    """The task's end. It keeps the records, and also appends them to the file at `path`."""
+    """The handler in the task, which keeps the records and also appends them to the file at `path`."""
 
     def __init__(self, path: str | None) -> None:
         super().__init__()
@@ -27,7 +27,7 @@ class TaskLog(logging.Handler):
 
 
 class LogRelay:
-    """The driver's end. It logs each record once, from the file or from the task's result."""
+    """The relay on the driver, which logs each record once, from the file or from the task's result."""
 
     def __init__(self, live: bool) -> None:
         self._live = live

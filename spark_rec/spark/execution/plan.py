@@ -1,8 +1,10 @@
-"""Waiting steps, fused into as few rounds as their exchanges allow.
+"""The planner, which fuses pending steps into as few rounds as their exchanges allow.
 
-A step runs in the first round in which its arguments exist. A round is one Spark task per block. It
-reads stored values and messages, and writes messages, among them messages to itself with the values
-that a later round needs. So the rounds form a plain chain, and none is computed twice.
+A round is a Spark stage with one task for each block. A step runs in the first round in which its arguments
+exist. A task reads stored values and messages, and writes messages. It passes a value to a later round as a
+message to itself, so the rounds form a plain chain, and none is computed twice.
+
+Every Blocked value has a number, called its slot, which labels its parts in messages and stores.
 """
 
 from collections import defaultdict
@@ -18,7 +20,7 @@ INDEX = 0
 
 @dataclass(eq=False)
 class Node:
-    """How a Blocked value is computed, until it is stored."""
+    """A node of the lazy plan, which says how a Blocked value is computed or where it is stored."""
 
     kind: Literal["map", "exchange", "scatter", "stored"]
     slot: int
@@ -38,26 +40,29 @@ class Node:
 
 
 class Slot(NamedTuple):
-    """Stands for a Blocked argument in a step that is sent to a task."""
+    """A placeholder for a Blocked argument in a step that is sent to a task."""
 
     number: int
 
 
 @dataclass
 class Round:
+    """The work of one stage, which `run` does for one block."""
+
     steps: list[tuple[int, Callable[..., Any], tuple[Any, ...]]] = field(default_factory=list)
     inboxes: dict[int, str] = field(default_factory=dict)
     """The slots that arrive as messages, each with the kind of its node."""
     sends: list[tuple[int, int]] = field(default_factory=list)
     """The slot of each outbox, and the slot that its messages arrive in."""
     carries: set[int] = field(default_factory=lambda: {INDEX})
+    """The slots that each block passes on to itself in the next round."""
     reads: set[int] = field(default_factory=set)
-    """The stored slots that it needs."""
+    """The stored slots that this round reads."""
 
-    def run(self, block: int, parcels: Iterable[Message]) -> Iterator[Message]:
+    def run(self, block: int, messages: Iterable[Message]) -> Iterator[Message]:
         arrived: defaultdict[int, dict[int, Any]] = defaultdict(dict)
-        for parcel in parcels:
-            arrived[parcel.slot][parcel.sender] = parcel.value
+        for message in messages:
+            arrived[message.slot][message.sender] = message.value
         values: dict[int, Any] = {}
         for slot, kind in self.inboxes.items():
             inbox = dict(sorted(arrived.pop(slot, {}).items()))
@@ -75,21 +80,21 @@ class Round:
         for slot in sorted(self.carries):
             yield Message(block, slot, block, values[slot])
         for outbox, slot in self.sends:
-            for destination, message in values[outbox].items():
-                yield Message(destination, slot, block, message)
+            for destination, payload in values[outbox].items():
+                yield Message(destination, slot, block, payload)
 
 
 def plan_rounds(wanted: list[Node]) -> tuple[list[Round], list[Node]]:
-    """The rounds that leave the `wanted` values in the last one's output, and every node that they touch."""
+    """Return the rounds whose last one outputs the `wanted` values, and every node that those depend on."""
     nodes = _ancestors(wanted)
     last = max(node.round for node in wanted)
     rounds = [Round() for _ in range(last + 1)]
 
-    def need(node: Node, at: int) -> None:
+    def need(node: Node, number: int) -> None:
         if node.kind == "stored":
-            rounds[at].reads.add(node.slot)
+            rounds[number].reads.add(node.slot)
         else:
-            for between in rounds[node.round : at]:
+            for between in rounds[node.round : number]:
                 between.carries.add(node.slot)
 
     for node in nodes:
@@ -109,7 +114,7 @@ def plan_rounds(wanted: list[Node]) -> tuple[list[Round], list[Node]]:
 
 
 def _ancestors(wanted: list[Node]) -> list[Node]:
-    """In the order of their making, which puts every node after its inputs."""
+    """Return the nodes and their ancestors in order of creation, which puts every node after its inputs."""
     found, todo = set(wanted), list(wanted)
     while todo:
         fresh = set(todo.pop().inputs) - found

@@ -1,4 +1,4 @@
-"""Running a query with settings of its own, which no other query of the caller's session ever sees."""
+"""Running a query with its own Spark settings, without changing those of the caller's session."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -27,7 +27,7 @@ class PrivateSession:
         return _frame(frame.sparkSession, self._session, self._own_files(plan) if self._reads_files else plan)
 
     def _own_files(self, plan: Any) -> Any:
-        """A file scan is split by the settings of the session that listed the files, not of its query's."""
+        """Bind the plan's file scans to this session, because a scan's own session decides its splits."""
         if plan.nodeName() == "LogicalRelation":
             files = plan.relation()
             if files.getClass().getSimpleName() == "HadoopFsRelation":

@@ -19,7 +19,7 @@ _REST = 10  # A collection is followed by a pause this many times as long.
 
 
 class Results:
-    """The DataFrames that one model has returned. Being here keeps none of them alive."""
+    """Weak references to the DataFrames that one model has returned."""
 
     def __init__(self) -> None:
         self._frames: weakref.WeakSet[DataFrame] = weakref.WeakSet()
@@ -35,7 +35,7 @@ class Results:
         return frame
 
     def revoke(self) -> None:
-        """Make the frames say that their rows are released. One that the caller has cached has its own."""
+        """Make each frame raise a clear error when it is used, unless the caller has cached its rows."""
         for finalizer in list(self._finalizers.values()):
             finalizer.detach()
         for frame in list(self._frames):
@@ -46,7 +46,7 @@ class Results:
 
 
 class _Released:
-    """Stands in for the JVM's side of a DataFrame, which every query on that DataFrame goes through."""
+    """A stand-in for a DataFrame's JVM object, which makes every query on that DataFrame raise an error."""
 
     def __getattr__(self, name: str) -> NoReturn:
         raise ConfigError(
@@ -56,7 +56,7 @@ class _Released:
 
 
 class _Collector:
-    """Collects the JVM's garbage soon after a result or a model is dropped.
+    """A thread that runs the JVM's garbage collector soon after a result or a model is dropped.
 
     Only the JVM knows whether a derived frame or a view still needs the rows, and Spark's cleaner frees them
     when a collection finds that none does. Left alone, an idle driver collects every 30 minutes.

@@ -1,10 +1,10 @@
-"""Rounds that go on from the last checkpoint of a driver that was lost.
+"""Resuming a run from the last checkpoint of a driver that was lost.
 
-Programs are deterministic, so the new driver runs the same one from its start. Its steps only wait, and
-its questions are answered from the journal, until it stands where the old driver made its last checkpoint.
+Programs are deterministic, so the new driver replays the same program from its start. Its steps stay pending,
+and its requests for results are answered from the journal, until it reaches the old driver's last checkpoint.
 The values that it then holds are read from that checkpoint's files. No model needs code for this.
 
-Each answer is used only if the trace up to it is unchanged. The trace covers the source, the libraries'
+A recorded result is used only if the trace up to it is unchanged. The trace covers the source, the libraries'
 versions, the rows that were read, the layout, and every step with its function and constants.
 """
 
@@ -45,11 +45,14 @@ _DAMAGED = "its checkpoint cannot be read"
 
 
 class _CannotResume(BaseException):
-    """Unwinds the program, past any handler of its own."""
+    """This derives from BaseException so that it unwinds the program past the program's own handlers."""
 
 
 class ResumingEngine(RoundsEngine):
-    """Needs Spark to have a checkpoint folder. `folder` is the same for every attempt at one run."""
+    """A rounds engine that keeps a journal in `folder`, which is the same for every attempt at one run.
+
+    Spark must have a checkpoint folder.
+    """
 
     def __init__(self, spark: SparkSession, folder: Location) -> None:
         super().__init__(spark, 1, 0)
@@ -61,7 +64,7 @@ class ResumingEngine(RoundsEngine):
         self._unsaved: list[Call] = []
 
     def cores(self) -> int:
-        """As the first attempt found them: executors come and go, and the blocks must stay as they were."""
+        """Return the cores that the first attempt found, so that the number of blocks stays the same."""
         file = self._folder / "cores"
         if not (file.exists() and file.read_text().isdigit()):
             file.write_text(str(super().cores()))
@@ -70,7 +73,7 @@ class ResumingEngine(RoundsEngine):
     def read(
         self, scan: Scan, convert: Callable[[pa.Table], tuple[T, Any]], narrow: bool
     ) -> tuple[Source[T], list[Any]]:
-        """The rows enter the trace as the sum of their hashes, which no order or partitioning changes."""
+        """Read the rows, and add the sum of their hashes to the trace, since no order changes that sum."""
 
         def summed(table: pa.Table) -> tuple[T, tuple[Any, int]]:
             chunk, note = convert(table)
@@ -112,9 +115,9 @@ class ResumingEngine(RoundsEngine):
         finally:
             self._journal = None
 
-    def _answer(self, question: Callable[[], T], *about: Any) -> T:
+    def _request(self, compute: Callable[[], T], *about: Any) -> T:
         if self._journal is None:
-            return super()._answer(question)
+            return super()._request(compute)
         self._trace = traced(self._trace, *about)
         if self._replaying:
             call = self._replaying.popleft()
@@ -123,11 +126,11 @@ class ResumingEngine(RoundsEngine):
             if not self._replaying:
                 self._reopen(self._journal)
         else:
-            self._unsaved.append(call := Call(self._trace, b64encode(pickle.dumps(question())).decode()))
-            if not self._waiting():
+            self._unsaved.append(call := Call(self._trace, b64encode(pickle.dumps(compute())).decode()))
+            if not self._pending():
                 self._save(self._journal)
-                # Only now, so that the last whole entry always names files that exist.
-                self.sweep()
+                # Stores are released after the save, so the last whole entry names only files that exist.
+                self.release_unused()
         return pickle.loads(b64decode(call.answer))
 
     def _save(self, journal: Journal) -> None:
@@ -141,7 +144,7 @@ class ResumingEngine(RoundsEngine):
 
     def _reopen(self, journal: Journal) -> None:
         gc.collect()  # A value that only a cycle holds may have been dropped before the checkpoint.
-        nodes = self._waiting()
+        nodes = self._pending()
         wanted = {node.slot for node in nodes}
         sizes = {slot: size for store in journal.stores.values() for slot, size in store if slot in wanted}
         if sizes.keys() != wanted:
@@ -164,19 +167,19 @@ class ResumingEngine(RoundsEngine):
         return reduce(DataFrame.union, frames).repartition(self.blocks, "key")
 
 
-def _hashes(cells: pa.Array) -> np.ndarray:
+def _hashes(values: pa.Array) -> np.ndarray:
     """Return a hash of each value, however deeply it is nested."""
-    kind, keys = cells.type, mix(cells.is_null().to_numpy(zero_copy_only=False).astype(np.uint64))
+    kind, keys = values.type, mix(values.is_null().to_numpy(zero_copy_only=False).astype(np.uint64))
     if pa.types.is_map(kind):
-        return _hashes(cells.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))))
+        return _hashes(values.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))))
     if pa.types.is_struct(kind):
-        return reduce(lambda total, field: mix(total ^ _hashes(field)), cells.flatten(), keys)
+        return reduce(lambda total, field: mix(total ^ _hashes(field)), values.flatten(), keys)
     if pa.types.is_list(kind):
-        lengths = cells.value_lengths().fill_null(0).to_numpy()
-        rows = np.repeat(np.arange(len(cells)), lengths)
-        places = np.arange(len(rows)) - (lengths.cumsum() - lengths)[rows]
-        np.add.at(keys, rows, mix(_hashes(cells.flatten()) + places.astype(np.uint64)))
+        lengths = values.value_lengths().fill_null(0).to_numpy()
+        rows = np.repeat(np.arange(len(values)), lengths)
+        positions = np.arange(len(rows)) - (lengths.cumsum() - lengths)[rows]
+        np.add.at(keys, rows, mix(_hashes(values.flatten()) + positions.astype(np.uint64)))
         return keys
     if pa.types.is_floating(kind) or pa.types.is_temporal(kind):
-        cells = cells.view(pa.type_for_alias(f"int{kind.bit_width}"))
-    return keys ^ keys_of(cells)
+        values = values.view(pa.type_for_alias(f"int{kind.bit_width}"))
+    return keys ^ keys_of(values)

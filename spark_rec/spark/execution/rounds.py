@@ -1,4 +1,4 @@
-"""The engine that runs on the driver and turns steps into Spark stages."""
+"""The engine of the `rounds` mode, which runs on the driver and turns steps into Spark stages."""
 
 import pickle
 from collections import defaultdict
@@ -13,12 +13,12 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import IntegerType, LongType
 
 from spark_rec.engine.dataflow import Blocked, Engine, Source, T
-from spark_rec.spark.execution.checkpoints import WeakCheckpoint, as_placed
+from spark_rec.spark.execution.checkpoints import WeakCheckpoint, as_partitioned
 from spark_rec.spark.execution.plan import INDEX, Node, Round, plan_rounds
 from spark_rec.spark.execution.private_session import PrivateSession, in_session
 from spark_rec.spark.execution.serialization import SCHEMA, Message, pack, partition_keys, unpack
 from spark_rec.spark.execution.stores import CELLS, NOTES, Store, engine_session, read_chunks
-from spark_rec.spark.execution.workers import cogroup_in_arrow, map_in_arrow, settle_in
+from spark_rec.spark.execution.workers import cogroup_in_arrow, freeze_after_tasks, map_in_arrow
 from spark_rec.spark.io.scan import Scan
 
 # A checkpoint costs a query and a shuffle, and a longer chain costs more to plan and to repeat after a loss.
@@ -27,7 +27,7 @@ _SLOT_STEP = 1 << 20
 
 
 class RoundsEngine(Engine):
-    """The content of a Blocked value or a Source is its `Node`. Steps wait until a result is asked for."""
+    """Steps are lazy, and run when a result is needed. A Blocked value or a Source holds a `Node`."""
 
     def __init__(self, spark: SparkSession, blocks: int, task_memory: int) -> None:
         super().__init__(blocks, task_memory)
@@ -41,7 +41,7 @@ class RoundsEngine(Engine):
 
     @property
     def session(self) -> PrivateSession:
-        """Where the engine's own queries run."""
+        """The session in which the engine's own queries run."""
         if self.blocks not in self._sessions:
             self._sessions[self.blocks] = engine_session(self.spark, self.blocks)
         return self._sessions[self.blocks]
@@ -53,12 +53,12 @@ class RoundsEngine(Engine):
         return branch
 
     def new_slot(self) -> int:
-        """An unused slot. The numbers just above it are free too, for a single task to number its results."""
+        """Return an unused slot. The numbers just above it are free too, for the results of a single task."""
         self._slot += _SLOT_STEP
         return self._slot
 
     def cores(self) -> int:
-        """Those of the executors that have started."""
+        """Return the number of cores of the executors that have started."""
         return self.spark.sparkContext.defaultParallelism
 
     def read(
@@ -67,7 +67,7 @@ class RoundsEngine(Engine):
         node = Node("stored", self.new_slot())
         store = read_chunks(scan, node.slot, convert, narrow)
         self.adopt(store, [node])
-        self.sweep()
+        self.release_unused()
         return Source(node), store.fetch([NOTES])[NOTES]
 
     def run(self, program: Callable[..., T], *args: Any) -> T:
@@ -76,6 +76,7 @@ class RoundsEngine(Engine):
         return result
 
     def hold(self, node: Node) -> Blocked[Any]:
+        """Return a Blocked value for `node`. Checkpoints store the node as long as that value is alive."""
         value: Blocked[Any] = Blocked(self, node)
         self._held.add(value)
         return value
@@ -100,28 +101,28 @@ class RoundsEngine(Engine):
             self._compute([node.slot for node in nodes if node.kind != "stored"])
             return [list(node.store.fetch([node.slot])[node.slot]) for node in nodes]
 
-        return self._answer(fetched, "collect", nodes)
+        return self._request(fetched, "collect", nodes)
 
     def checkpoint(self) -> None:
-        self._answer(lambda: self._compute([]), "checkpoint")
+        self._request(lambda: self._compute([]), "checkpoint")
 
     def caught_up(self) -> bool:
         def none_left() -> bool:
-            if max((node.round for node in self._waiting()), default=0) >= _ROUNDS_PER_CHECKPOINT:
+            if max((node.round for node in self._pending()), default=0) >= _ROUNDS_PER_CHECKPOINT:
                 self._compute([])
-            return not self._waiting()
+            return not self._pending()
 
-        return self._answer(none_left, "caught up")
+        return self._request(none_left, "caught up")
 
     def export(self, value: Blocked[Any]) -> DataFrame:
-        """A value's cells in the caller's session, which stay readable until `close`."""
+        """Return a value's cells as a DataFrame of the caller's session, which is readable until `close`."""
         self.checkpoint()
         node = value.content
         self._exported.add(node)
         return in_session(self.spark, node.store.cells([node.slot]))
 
     def disown_exports(self) -> list[WeakCheckpoint]:
-        """Leave the exported stores to their DataFrames, so that `close` spares them."""
+        """Hand the exported stores over to their DataFrames, so that `close` does not release them."""
         stores = {node.store for node in self._exported} & self._stores.keys()
         self._exported.clear()
         for store in stores:
@@ -134,7 +135,7 @@ class RoundsEngine(Engine):
             node.stored_in(store)
         self._stores[store] = WeakSet(nodes)
 
-    def sweep(self) -> None:
+    def release_unused(self) -> None:
         """Release the stores that nothing refers to any more."""
         for store in [store for store, nodes in self._stores.items() if not nodes]:
             del self._stores[store]
@@ -145,39 +146,39 @@ class RoundsEngine(Engine):
         while self._stores:
             self._stores.popitem()[0].checkpoint.release()
 
-    def _answer(self, question: Callable[[], T], *about: Any) -> T:
-        """Everything that a program learns from the engine comes through here. `about` names the question."""
-        answer = question()
-        self.sweep()
+    def _request(self, compute: Callable[[], T], *about: Any) -> T:
+        """Compute a result for the program. `ResumingEngine` journals it, and identifies it by `about`."""
+        answer = compute()
+        self.release_unused()
         return answer
 
-    def _waiting(self) -> list[Node]:
+    def _pending(self) -> list[Node]:
         return [value.content for value in self._held if value.content.kind != "stored"]
 
     def _compute(self, fetch: list[int]) -> None:
-        if wanted := self._waiting():
+        if wanted := self._pending():
             self._store(partial(self._chain, wanted), wanted, fetch)
 
     def _store(self, cells: Callable[[], DataFrame], nodes: list[Node], fetch: list[int]) -> None:
-        """The `cells` must be in their blocks' partitions, where the last round of a chain leaves them."""
-        store = Store(self.session.adopt(cells()), [INDEX, *fetch], placed=True)
+        """Store `cells` as the values of `nodes`. Each cell must already be in the partition of its block."""
+        store = Store(self.session.adopt(cells()), [INDEX, *fetch], partitioned=True)
         self.adopt(store, nodes)
         store.checkpoint.drop_shuffles()
 
     def _chain(self, wanted: list[Node]) -> DataFrame:
         rounds, nodes = plan_rounds(wanted)
-        anchors = partial(_anchors(self.spark, self.blocks).toDF, *SCHEMA.names)
+        placeholders = partial(_placeholders(self.spark, self.blocks).toDF, *SCHEMA.names)
         stores = {node.slot: node.store for node in nodes if node.store is not None}
         moving = [self._scattered(node) for node in nodes if node.kind == "scatter"]
         for step in rounds:
             reads = defaultdict(list)
             for slot in step.reads & stores.keys():
                 reads[stores[slot]].append(slot)
-            # A cogroup has two sides. The store with the most to give stays put, and the rest travels to it.
+            # A cogroup has two sides. The largest store stays in place, and the rest is shuffled to it.
             by_size = sorted(reads, key=lambda store: sum(store.sizes[slot] for slot in reads[store]))
             frames = [store.cells(reads[store]) for store in by_size]
-            staying = frames.pop() if frames else anchors()
-            arriving = reduce(DataFrame.union, moving + frames or [anchors()])
+            staying = frames.pop() if frames else placeholders()
+            arriving = reduce(DataFrame.union, moving + frames or [placeholders()])
             moving = [cogroup_in_arrow(staying, arriving, "key", _task(step, self.blocks), CELLS)]
         return moving[0]
 
@@ -188,22 +189,22 @@ class RoundsEngine(Engine):
 
 
 @lru_cache(1)
-def _anchors(spark: SparkSession, blocks: int) -> DataFrame:
-    """One cell for each block, in place of a side that has nothing to bring."""
+def _placeholders(spark: SparkSession, blocks: int) -> DataFrame:
+    """Return one placeholder cell for each block, to stand in for an empty side of a cogroup."""
     block, nothing = F.col("id").cast(IntegerType()), F.lit(pickle.dumps(None))
     key, slot = F.get(F.lit(partition_keys(blocks)), block), F.lit(INDEX).cast(LongType())
     cells = spark.range(blocks, numPartitions=blocks).select(
         key, block, slot, "id", F.lit(0), F.lit(1), nothing
     )
-    return as_placed(cells.toDF(*SCHEMA.names))
+    return as_partitioned(cells.toDF(*SCHEMA.names))
 
 
 def _task(step: Round, blocks: int) -> Callable[[pa.Table, pa.Table], pa.Table]:
     def run(staying: pa.Table, arriving: pa.Table) -> pa.Table:
-        settle_in()
+        freeze_after_tasks()
         block = (staying if len(staying) else arriving)["block"][0].as_py()
-        parcels = unpack(staying.to_batches() + arriving.to_batches())
-        return pa.Table.from_batches(pack(step.run(block, parcels), blocks), SCHEMA)
+        messages = unpack(staying.to_batches() + arriving.to_batches())
+        return pa.Table.from_batches(pack(step.run(block, messages), blocks), SCHEMA)
 
     return run
 

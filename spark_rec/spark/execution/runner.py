@@ -1,4 +1,4 @@
-"""The driver's handle on the engine: read tables, run programs on them, and get DataFrames back."""
+"""The driver's interface to the engine, which reads tables, runs programs on them and returns DataFrames."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
@@ -30,10 +30,11 @@ log = logging.getLogger(__name__)
 
 
 class Runner:
-    """Read the main input, call `lay_out` with its size, then run any number of programs.
+    """To use a runner, read the main input, call `lay_out` with its size, and then run any number of
+    programs.
 
-    `scratch` is a folder that outlasts the driver. Where Spark has a checkpoint folder, rounds keep a
-    journal there, from which a later runner with the same folder resumes.
+    `scratch` is a folder that survives the driver. If Spark has a checkpoint folder, rounds keep a journal in
+    `scratch`, from which a later runner with the same folder resumes.
     """
 
     def __init__(
@@ -60,9 +61,10 @@ class Runner:
     def read(
         self, scan: Scan, convert: Callable[[pa.Table], tuple[T, Any]], narrow: bool = False
     ) -> tuple[Source[T], list[Any]]:
-        """Run `scan` once. `convert` makes some rows into a chunk and a note, and the notes come back.
+        """Run `scan` once, and return its chunks as a source, with a small summary of each chunk.
 
-        There is always a chunk, which carries the types. `narrow` rows are all short.
+        `convert` turns a batch of rows into a chunk and its summary. Even an empty table gives one chunk,
+        which carries the types. `narrow` promises that every row is short, which allows a faster scan.
         """
         source, notes = self._engine.read(scan, convert, narrow)
         if notes:
@@ -89,7 +91,7 @@ class Runner:
         """Choose the mode and the blocks for `size`, or for a longer table that `read_rows` has read."""
         layout = self._choose(size, rank)
         self._use(layout)
-        _announce(layout)
+        _log_layout(layout)
         if not self._local and not self._durable:
             log.warning(
                 "Spark has no checkpoint folder (spark.checkpoint.dir), so a lost executor fails the job."
@@ -98,27 +100,28 @@ class Runner:
 
     @contextmanager
     def branch(self) -> Iterator["Runner"]:
-        """Give a runner for one more piece of work on this runner's values, which it takes with `take_over`.
+        """Yield a child runner for one more query on this runner's values, which it receives with
+        `take_over`.
 
-        What it stores is released when the block ends, except for its `rows`. Those last as long as any
-        DataFrame refers to them, or until this runner is closed.
+        What the child stores is released when the `with` block ends, except for its `rows`. Those last as
+        long as any DataFrame refers to them, or until this runner is closed.
         """
         self._refuse_if_closed()
-        self._engine.sweep()
+        self._engine.release_unused()
         with Runner(self.spark, self.settings) as branch:
             branch._engine, branch._size, branch.layout = self._engine.branch(), self._size, self.layout
             yield branch
             self._results += branch._engine.disown_exports()
 
     def take_over(self, holder: T, size: Size | None, rank: int) -> T:
-        """In a branch, lay out for tables of `size` too, and return `holder` with its values in that layout.
+        """In a branch, choose a layout that also fits `size`, and return `holder` with its values in it.
 
-        The Blocked values in `holder` are tables and blocks of the first runner, and stay as they are there.
+        The Blocked values in `holder` are tables and blocks of the parent runner, where they stay unchanged.
         """
         before, layout = self.layout, self._choose(size or self._size, rank)
         self._use(replace(layout, blocks=max(layout.blocks, before.blocks)))
         if self.layout != before:
-            _announce(self.layout)
+            _log_layout(self.layout)
 
         def taken(values: list[Blocked[Any]]) -> list[Blocked[Any]]:
             if self.layout.blocks == before.blocks:
@@ -136,19 +139,19 @@ class Runner:
                 return run_single(self._engine, self._threads, self._local, program, *args)
             return self._engine.run(program, *args)
         finally:
-            self._engine.sweep()
+            self._engine.release_unused()
 
     def rows(
         self, value: Blocked[T], convert: Callable[[T], Iterable[pa.Table]], schema: pa.Schema
     ) -> DataFrame:
-        """A value as an ordinary DataFrame, readable until `close`."""
+        """Return a value as an ordinary DataFrame, which is readable until `close`."""
         self._refuse_if_closed()
         return rows_of(self._engine.export(value), convert, spark_schema(schema))
 
     def writer(
         self, value: Blocked[T], convert: Callable[[T], Iterable[pa.Table]], schema: pa.Schema, folder: Path
     ) -> DataFrame:
-        """A query that writes those rows, of plain types, into a folder that every executor has mounted."""
+        """Return a query that writes a value of plain types as Parquet, to a folder that executors mount."""
         self._refuse_if_closed()
         return parts_writer(
             self._engine.export(value), convert, arrow_schema(types_of(spark_schema(schema))), folder
@@ -175,5 +178,5 @@ class Runner:
             raise ConfigError("This model has been released. Fit or load it again.")
 
 
-def _announce(layout: EngineLayout) -> None:
+def _log_layout(layout: EngineLayout) -> None:
     log.info("Engine: %s, %d block%s", layout.mode, layout.blocks, "s" * (layout.blocks > 1))

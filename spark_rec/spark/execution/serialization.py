@@ -1,6 +1,7 @@
-"""Python values as rows of binary cells, the form in which Spark holds and moves blocks.
+"""The serialization of Python values as DataFrame rows, the form in which Spark holds and moves blocks.
 
-Cells live only for one run and pass only between that run's own tasks. Nothing saved uses them.
+A value is pickled, and the pickle is cut into binary cells of at most `CELL_BYTES`, one to a row. Cells live
+for only one run, and pass only between that run's own tasks. Nothing that is saved uses them.
 """
 
 import pickle
@@ -30,19 +31,21 @@ _BATCH_CELLS = 15
 
 
 class Message(NamedTuple):
+    """A value on its way from the block `sender` to the block `block`."""
+
     block: int
     slot: int
-    """Which Blocked value this is a part of."""
+    """The number of the Blocked value that this message is a part of."""
     sender: int
     value: Any
 
 
-def pack(parcels: Iterable[Message], blocks: int = 1) -> Iterator[pa.RecordBatch]:
-    """A large value fills batches of its own with no further copy, and the small ones share one."""
+def pack(messages: Iterable[Message], blocks: int = 1) -> Iterator[pa.RecordBatch]:
+    """Serialize messages. A large value fills its own batches without a copy, and small ones share one."""
     small: list[pa.RecordBatch] = []
     size = 0
-    for parcel in parcels:
-        for batch in _cells(parcel, partition_keys(blocks)[parcel.block]):
+    for message in messages:
+        for batch in _cells(message, partition_keys(blocks)[message.block]):
             if len(batch) > 1:
                 yield batch
             else:
@@ -58,33 +61,40 @@ def _joined(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
     return pa.Table.from_batches(batches, SCHEMA).combine_chunks().to_batches() if batches else []
 
 
-def _cells(parcel: Message, key: int) -> Iterator[pa.RecordBatch]:
-    data = pa.py_buffer(pickle.dumps(parcel.value, protocol=5))
+def _cells(message: Message, key: int) -> Iterator[pa.RecordBatch]:
+    data = pa.py_buffer(pickle.dumps(message.value, protocol=5))
     bounds = np.append(np.arange(0, len(data), CELL_BYTES), len(data))
     for first in range(0, len(bounds) - 1, _BATCH_CELLS):
-        some = bounds[first : first + _BATCH_CELLS + 1]
-        count, offsets = len(some) - 1, pa.py_buffer((some - some[0]).astype(np.int32))
-        labels = key, parcel.block, parcel.slot, parcel.sender, first + np.arange(count), len(bounds) - 1
-        cells = pa.Array.from_buffers(pa.binary(), count, [None, offsets, data[some[0] : some[-1]]])
+        batch_bounds = bounds[first : first + _BATCH_CELLS + 1]
+        count, offsets = (
+            len(batch_bounds) - 1,
+            pa.py_buffer((batch_bounds - batch_bounds[0]).astype(np.int32)),
+        )
+        labels = key, message.block, message.slot, message.sender, first + np.arange(count), len(bounds) - 1
+        cells = pa.Array.from_buffers(
+            pa.binary(), count, [None, offsets, data[batch_bounds[0] : batch_bounds[-1]]]
+        )
         yield pa.record_batch([*(np.full(count, label) for label in labels), cells], schema=SCHEMA)
 
 
 def unpack(batches: Iterable[pa.RecordBatch]) -> Iterator[Message]:
-    """Each value as soon as its last cell has come, in whatever order the cells come."""
-    waiting: defaultdict[tuple[int, int, int], dict[int, pa.Buffer]] = defaultdict(dict)
+    """Yield each message as soon as all its cells have arrived, which they may do in any order."""
+    incomplete: defaultdict[tuple[int, int, int], dict[int, pa.Buffer]] = defaultdict(dict)
     for batch in batches:
         labels = (batch[name].to_pylist() for name in ("block", "slot", "sender", "part", "parts"))
         for block, slot, sender, part, parts, cell in zip(*labels, batch["cell"], strict=True):
-            cells = waiting[block, slot, sender]
+            cells = incomplete[block, slot, sender]
             cells[part] = cell.as_buffer()
             if len(cells) == parts:
-                del waiting[block, slot, sender]
-                yield Message(block, slot, sender, pickle.loads(b"".join(cells[at] for at in range(parts))))
+                del incomplete[block, slot, sender]
+                yield Message(
+                    block, slot, sender, pickle.loads(b"".join(cells[number] for number in range(parts)))
+                )
 
 
 @cache
 def partition_keys(blocks: int) -> list[int]:
-    """For each block, a key that Spark hashes to the partition of the same number.
+    """Return, for each block, a key that Spark hashes to the partition of the same number.
 
     Hashing the block numbers themselves would leave a third of the partitions empty.
     """
@@ -93,7 +103,7 @@ def partition_keys(blocks: int) -> list[int]:
 
 
 def _spark_hash(keys: np.ndarray) -> np.ndarray:
-    """Murmur3 (32 bits, seed 42) of an int, as Spark's `hash` and its hash partitioning compute it."""
+    """Return Murmur3 (32 bits, seed 42) of each int, as Spark's `hash` and its hash partitioning do."""
 
     def rotated(x: np.ndarray, bits: int) -> np.ndarray:
         return (x << np.uint32(bits)) | (x >> np.uint32(32 - bits))

@@ -1,7 +1,7 @@
-"""A whole program inside one Spark task, with threads over its blocks.
+"""The `single` mode, which runs a whole program inside one Spark task, with threads over its blocks.
 
 The program's arguments and result may hold Blocked values and Sources at any depth. They are pickled as
-numbers, and their parts travel beside them as cells.
+numbers, and their parts travel beside the pickle as cells.
 """
 
 import io
@@ -61,22 +61,22 @@ class _Task:
     blocks: int
     task_memory: int
     threads: int
-    journal: str | None
+    log_path: str | None
 
     def run(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         engine = ThreadEngine(self.blocks, self.task_memory, self.threads)
         parts = defaultdict(list)
-        for parcel in sorted(unpack(batches), key=lambda parcel: parcel[:3]):
-            parts[parcel.slot].append(parcel.value)
+        for message in sorted(unpack(batches), key=lambda message: message[:3]):
+            parts[message.slot].append(message.value)
         inputs: list[Any] = [
             Source(parts[slot]) if source else Blocked(engine, parts[slot]) for slot, source in self.inputs
         ]
 
-        journal = TaskLog(self.journal)
+        task_log = TaskLog(self.log_path)
         program, args = _loads(self.call, inputs)
         outcome: tuple[Any, SparkRecError | None]
         try:
-            with listening(journal):
+            with listening(task_log):
                 outcome = program(engine, *args), None
         except SparkRecError as error:
             outcome = None, error
@@ -84,9 +84,9 @@ class _Task:
 
         outputs = values[len(inputs) :]
         for slot, value in enumerate(outputs, self.first_slot):
-            parcels = (Message(block, slot, block, part) for block, part in enumerate(value.content))
-            yield from pack(parcels, self.blocks)
-        yield from pack([Message(0, NOTES, 0, (answer, len(outputs), journal.records))])
+            messages = (Message(block, slot, block, part) for block, part in enumerate(value.content))
+            yield from pack(messages, self.blocks)
+        yield from pack([Message(0, NOTES, 0, (answer, len(outputs), task_log.records))])
 
 
 def with_values(holder: T, change: Callable[[list[Any]], list[Any]]) -> T:
@@ -96,8 +96,8 @@ def with_values(holder: T, change: Callable[[list[Any]], list[Any]]) -> T:
 
 
 def _dumps(value: Any, known: list[Any] | None = None) -> tuple[bytes, list[Any]]:
-    """The pickle, and the Blocked values and Sources that it refers to by position, the `known` first."""
-    numbers = {each: number for number, each in enumerate(known or [])}
+    """Return the pickle, and the Blocked values and Sources that it refers to by position, `known` first."""
+    numbers = {item: number for number, item in enumerate(known or [])}
 
     class Pickler(CloudPickler):
         def persistent_id(self, item: Any) -> int | None:

@@ -1,4 +1,4 @@
-"""Checkpointed frames of cells, and how a table is read into one."""
+"""Stores, which are checkpointed DataFrames of cells, and the conversions between them and ordinary rows."""
 
 import pickle
 import uuid
@@ -38,15 +38,15 @@ _UNMEASURED = {"spark.sql.execution.arrow.maxBytesPerBatch": str(2**31 - 1)}
 
 
 class Store:
-    """Computes a frame of cells once and keeps it. The same query fetches the slots asked for.
+    """A store computes a DataFrame of cells once and keeps it. The same query collects the slots in `fetch`.
 
-    Cells that are `placed` lie in the partition of their block, and join later rounds with no shuffle.
+    `partitioned` cells are already in the partition of their block, and join later rounds with no shuffle.
     """
 
-    def __init__(self, cells: DataFrame, fetch: Collection[int], placed: bool = False) -> None:
-        self.checkpoint = Checkpoint(cells, placed)
+    def __init__(self, cells: DataFrame, fetch: Collection[int], partitioned: bool = False) -> None:
+        self.checkpoint = Checkpoint(cells, partitioned)
         self.sizes: defaultdict[int, int] = defaultdict(int)
-        self._parcels: dict[int, list[Any]] = {}
+        self._fetched: dict[int, list[Any]] = {}
         try:
             self.fetch(fetch)
         except BaseException:
@@ -58,8 +58,8 @@ class Store:
         return self.checkpoint.frame.where(F.col("slot").isin(*slots)).toDF(*SCHEMA.names)
 
     def fetch(self, slots: Collection[int]) -> dict[int, list[Any]]:
-        """The parts of each slot, by block and then by sender."""
-        if missing := set(slots) - set(self._parcels):
+        """Return the values in each slot, ordered by block and then by sender."""
+        if missing := set(slots) - set(self._fetched):
             asked, last = F.col("slot").isin(*missing), F.col("part") == F.col("parts") - 1
             # The last cell of a value tells its size, so the rows that come back do not grow with the data.
             labels = "slot", "block", "sender", "part", last, F.length("cell")
@@ -72,10 +72,10 @@ class Store:
                     self.sizes[slot] += part * CELL_BYTES + size
                 if data is not None:
                     cells[slot, block, sender] += data
-            self._parcels |= {slot: [] for slot in missing}
+            self._fetched |= {slot: [] for slot in missing}
             for (slot, _, _), data in cells.items():
-                self._parcels[slot].append(pickle.loads(data))
-        return {slot: self._parcels[slot] for slot in slots}
+                self._fetched[slot].append(pickle.loads(data))
+        return {slot: self._fetched[slot] for slot in slots}
 
 
 def engine_session(spark: SparkSession, blocks: int) -> PrivateSession:
@@ -99,7 +99,7 @@ def engine_session(spark: SparkSession, blocks: int) -> PrivateSession:
 
 
 def read_chunks(scan: Scan, slot: int, convert: Callable[[pa.Table], tuple[Any, Any]], narrow: bool) -> Store:
-    """Run `scan` once. `convert` turns some of its rows into a chunk to keep and a note for the driver."""
+    """Run `scan` once. `convert` turns a batch of rows into a chunk to store and a summary to collect."""
     tables_of = scan.batches or partial(map, pa.table)
 
     def read(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -134,11 +134,11 @@ def _regroup(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
 
 
 def rows_of(cells: DataFrame, convert: Callable[[Any], Iterable[pa.Table]], schema: Any) -> DataFrame:
-    """Stored parts as the rows of an ordinary DataFrame."""
+    """Return stored values as the rows of an ordinary DataFrame."""
 
     def write(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for parcel in unpack(batches):
-            for table in convert(parcel.value):
+        for message in unpack(batches):
+            for table in convert(message.value):
                 yield from table.combine_chunks().to_batches(1 << 16)
 
     return map_in_arrow(cells, write, schema)
@@ -147,14 +147,14 @@ def rows_of(cells: DataFrame, convert: Callable[[Any], Iterable[pa.Table]], sche
 def parts_writer(
     cells: DataFrame, convert: Callable[[Any], Iterable[pa.Table]], schema: pa.Schema, folder: Path
 ) -> DataFrame:
-    """A query that writes a Parquet file for the first block, and for each other block that has rows."""
+    """Return a query that writes a Parquet file for the first block, and for each other one with rows."""
     name = uuid.uuid4()
 
     def write(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for parcel in unpack(batches):
-            tables = _regroup(table for table in convert(parcel.value) if len(table))
-            if (first := list(islice(tables, 1))) or parcel.block == 0:
-                file = folder / f"part-{parcel.block:05d}-{name}.snappy.parquet"
+        for message in unpack(batches):
+            tables = _regroup(table for table in convert(message.value) if len(table))
+            if (first := list(islice(tables, 1))) or message.block == 0:
+                file = folder / f"part-{message.block:05d}-{name}.snappy.parquet"
                 write_part(file, schema, chain(first, tables), _task().taskAttemptId())
         return iter(())
 

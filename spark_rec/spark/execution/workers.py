@@ -1,4 +1,4 @@
-"""What the Python workers that run the engine's tasks are started with, and what they do once."""
+"""Running functions in Spark's Python workers, with the interpreter and the environment that they need."""
 
 import gc
 import os
@@ -27,7 +27,7 @@ def map_in_arrow(
     function: Callable[[Iterator[pa.RecordBatch]], Iterator[pa.RecordBatch]],
     schema: StructType,
 ) -> DataFrame:
-    """`DataFrame.mapInArrow`, in the engine's own workers."""
+    """Do what `DataFrame.mapInArrow` does, in workers with the engine's environment."""
     call = _call(function, schema, PythonEvalType.SQL_MAP_ARROW_ITER_UDF, frame)
     return DataFrame(frame._jdf.mapInArrow(call, False, None), frame.sparkSession)
 
@@ -39,7 +39,7 @@ def cogroup_in_arrow(
     function: Callable[[pa.Table, pa.Table], pa.Table],
     schema: StructType,
 ) -> DataFrame:
-    """`applyInArrow` on the cogroup of two frames by `key`, in the engine's own workers."""
+    """Do what `applyInArrow` does on a cogroup by `key`, in workers with the engine's environment."""
     call = _call(function, schema, PythonEvalType.SQL_COGROUPED_MAP_ARROW_UDF, left, right)
     groups = left.groupBy(key)._jgd.flatMapCoGroupsInArrow(right.groupBy(key)._jgd, call)
     return DataFrame(groups, left.sparkSession)
@@ -63,15 +63,15 @@ def _call(function: Callable[..., Any], schema: StructType, kind: Any, *frames: 
 
 
 def task_threads(spark: SparkSession) -> int:
-    """The threads that a task may use on a cluster. `spark.task.cpus` may be a fraction, such as 0.5."""
+    """Return the threads that a task may use on a cluster, where `spark.task.cpus` may be a fraction."""
     return max(1, int(float(spark.conf.get("spark.task.cpus", None) or 1)))
 
 
 @cache
-def settle_in() -> None:
-    """Keep what outlives a task, which is modules and kernels, out of this worker's later collections.
+def freeze_after_tasks() -> None:
+    """Exempt the objects that outlive a task, which are modules and kernels, from later garbage collections.
 
-    A worker collects garbage after every task, which takes a tenth of a second with all that in view.
+    A worker collects garbage after every task, and scanning those objects takes a tenth of a second.
     """
 
     def freeze(phase: str, details: dict[str, int]) -> None:
