@@ -1,4 +1,4 @@
-"""Merging what several blocks did to their own copies of the same rows.
+"""Merging the updates that several blocks made to their own copies of the same rows.
 
 Adding the blocks' changes up is right for a rare item, which each block moves a little. It overshoots for a
 popular one, which each block moves all the way to its optimum. Steps that add up to `a` (step size x
@@ -20,28 +20,28 @@ from spark_rec.kernels.sparse import copy_rows
 
 
 @dataclass(frozen=True)
-class Moved:
+class LocalUpdate:
     """A block's copy of some rows after its steps on them."""
 
     rows: np.ndarray
     steps: np.ndarray
-    """For each row, its step sizes added up: the learning rate x its number of updates."""
+    """The sum of each row's step sizes: the learning rate times its number of updates."""
     curvature: np.ndarray | float = 1.0
     """The second derivative of one update's loss, for all columns or for each. Under a squared loss it is 1
     for a bias, and `top_curvature(users)` for factors. Merging is stable down to half of the true value, and
     slower above it. A column with 0, such as a sum of squared gradients, adds up."""
 
-    def pick(self, rows: np.ndarray) -> "Returned":
+    def select(self, rows: np.ndarray) -> "UpdateMessage":
         return SelectedRows(self.rows, rows), self.steps[rows].astype(np.float32), self.curvature
 
 
-Returned = tuple[SelectedRows, np.ndarray, np.ndarray | float]
+UpdateMessage = tuple[SelectedRows, np.ndarray, np.ndarray | float]
 
 _SAMPLE, _POWER_STEPS = 512, 6
 
 
 def top_curvature(factors: np.ndarray) -> float:
-    """About the largest eigenvalue of the mean of p p' over the rows p: their pull on the other side."""
+    """Estimate the largest eigenvalue of the mean of p p' over the rows p, by power iteration."""
     sample = factors[:: 1 + len(factors) // _SAMPLE].astype(np.float64)
     direction, size = np.abs(sample).sum(axis=0), 0.0
     for _ in range(_POWER_STEPS):
@@ -53,33 +53,39 @@ def top_curvature(factors: np.ndarray) -> float:
     return size
 
 
-def merged(rows: np.ndarray, takes: dict[int, np.ndarray], inbox: dict[int, Returned]) -> np.ndarray:
-    """`rows` after each block of `inbox` has moved those at its `takes`, merged in block order."""
+def merge_updates(
+    rows: np.ndarray, send_indices: dict[int, np.ndarray], inbox: dict[int, UpdateMessage]
+) -> np.ndarray:
+    """Return `rows` with each block's update of the rows at its `send_indices`, merged in block order."""
     result = rows.copy()
-    visits = np.zeros(len(rows), np.int32)
-    for block, (picked, _, _) in inbox.items():
-        copy_rows(picked.source, picked.take, result, takes[block])
-        visits[takes[block]] += 1
-    shared = np.flatnonzero(visits > 1)
+    copies = np.zeros(len(rows), np.int32)
+    for block, (selected, _, _) in inbox.items():
+        copy_rows(selected.source, selected.take, result, send_indices[block])
+        copies[send_indices[block]] += 1
+    shared = np.flatnonzero(copies > 1)
     if not len(shared):
         return result
 
-    places, width = np.where(visits > 1, np.cumsum(visits > 1) - 1, -1), rows.shape[1]
+    positions, width = np.where(copies > 1, np.cumsum(copies > 1) - 1, -1), rows.shape[1]
     sums = np.zeros((len(shared), 3, width), np.float32)
-    for block, (picked, steps, curvature) in inbox.items():
+    for block, (selected, steps, curvature) in inbox.items():
         by_column = np.full(width, curvature, np.float64)
-        add_changes(rows, takes[block], places, picked.source, picked.take, steps, by_column, sums)
+        add_changes(
+            rows, send_indices[block], positions, selected.source, selected.take, steps, by_column, sums
+        )
     apply_changes(rows, shared, sums, result)
     return result
 
 
 def merge_back(
-    route: Blocked[RoutingTable], rows: Blocked[np.ndarray], moved: Blocked[Moved]
+    route: Blocked[RoutingTable], rows: Blocked[np.ndarray], updates: Blocked[LocalUpdate]
 ) -> Blocked[np.ndarray]:
-    """`rows` after each block has moved the copies that it fetched by `route`. Costs one round."""
-    outboxes = map_blocks(
-        lambda stops, part: {b: part.pick(put) for b, put in stops.receive_indices.items()}, route, moved
-    )
+    """Return `rows` with each block's update of the copies that it fetched by `route`, in one round."""
+
+    def send(table: RoutingTable, update: LocalUpdate) -> dict[int, UpdateMessage]:
+        return {block: update.select(positions) for block, positions in table.receive_indices.items()}
+
+    inboxes = exchange(map_blocks(send, route, updates))
     return map_blocks(
-        lambda stops, own, inbox: merged(own, stops.send_indices, inbox), route, rows, exchange(outboxes)
+        lambda table, own, inbox: merge_updates(own, table.send_indices, inbox), route, rows, inboxes
     )

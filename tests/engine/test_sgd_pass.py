@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from spark_rec.dataset.dataset import Dataset
 from spark_rec.engine import sgd_pass as module
 from spark_rec.engine.dataflow import map_blocks
-from spark_rec.engine.merging import Moved, merge_back, top_curvature
+from spark_rec.engine.merging import LocalUpdate, merge_back, top_curvature
 from spark_rec.engine.routing import add_back, fetch, plan_route
-from spark_rec.engine.sgd_pass import MOST_STRATA, Strata, sgd_pass
+from spark_rec.engine.sgd_pass import MAX_STRATA, Strata, sgd_pass
 from spark_rec.engine.tables import ids_of
 from spark_rec.engine.threads import ThreadEngine
 from spark_rec.kernels.columns import keep_columns
@@ -48,19 +48,19 @@ def update(users, items, user, item, value):
 
 
 class Factorize:
-    """Rank-one SGD that records its visits. The loss is the number of entries."""
+    """Rank-one SGD that records its batches. The loss is the number of entries."""
 
     def __init__(self):
-        self.cells, self.visits = [], []
+        self.cells, self.batches = [], []
 
-    def __call__(self, visit, users):
-        users, items, matrix = users.copy(), visit.items, visit.matrix
+    def __call__(self, batch, users):
+        users, items, matrix = users.copy(), batch.items, batch.matrix
         for user, item, value in zip(matrix.entry_rows(), matrix.indices, matrix.data, strict=True):
             update(users[:, 1], items[:, 1], user, item, value)
             self.cells.append((int(users[user, 0]), int(items[item, 0]), value))
-        self.visits.append(visit)
+        self.batches.append(batch)
         counts = np.bincount(matrix.indices, minlength=len(items))
-        return users, Moved(items, RATE * counts, top_curvature(users[:, 1:])), len(matrix.indices)
+        return users, LocalUpdate(items, RATE * counts, top_curvature(users[:, 1:])), len(matrix.indices)
 
 
 def run(data, pairwise, epochs=2):
@@ -73,7 +73,7 @@ def run(data, pairwise, epochs=2):
 
 
 @pytest.mark.parametrize("pairwise", [False, True])
-@pytest.mark.parametrize("blocks", [1, 2, MOST_STRATA])
+@pytest.mark.parametrize("blocks", [1, 2, MAX_STRATA])
 def test_where_nothing_merges_it_is_serial_sgd_in_the_same_order(blocks, pairwise):
     step, users, items, _ = run(dataset(blocks), pairwise)
     serial = np.ones(40, np.float32), np.ones(30, np.float32)
@@ -89,23 +89,23 @@ def test_an_epoch_covers_every_entry_once(blocks, pairwise):
     step, _, _, loss = run(dataset(blocks), pairwise, epochs=1)
     assert Counter(step.cells) == Counter(RATINGS.itertuples(index=False, name=None))
     assert loss == len(RATINGS)
-    assert len({visit.seed for visit in step.visits}) == len(step.visits)
+    assert len({batch.seed for batch in step.batches}) == len(step.batches)
 
 
 def test_a_pointwise_block_gets_only_the_rows_that_it_uses():
-    for visit in run(dataset(9), False)[0].visits:
-        assert set(visit.matrix.indices) == set(range(len(visit.items)))
+    for batch in run(dataset(9), False)[0].batches:
+        assert set(batch.matrix.indices) == set(range(len(batch.items)))
 
 
 @pytest.mark.parametrize("room", [100, 4])
 def test_all_items_meet_as_negatives_within_the_budget(monkeypatch, room):
-    monkeypatch.setattr(module, "_FEWEST_NEGATIVES", room)
-    visits = run(dataset(8, RATINGS.groupby("item").head(2).pipe(all_users), 1), True, epochs=80)[0].visits
-    negatives = [sorted(visit.items[visit.negatives, 0]) for visit in visits]
+    monkeypatch.setattr(module, "_MIN_NEGATIVES", room)
+    batches = run(dataset(8, RATINGS.groupby("item").head(2).pipe(all_users), 1), True, epochs=80)[0].batches
+    negatives = [sorted(batch.items[batch.negatives, 0]) for batch in batches]
     assert {pair for items in negatives for pair in combinations(items, 2)} == set(combinations(range(30), 2))
     assert np.mean([len(items) for items in negatives]) <= room
-    for visit in visits:
-        assert set(visit.negatives) | set(visit.matrix.indices) == set(range(len(visit.items)))
+    for batch in batches:
+        assert set(batch.negatives) | set(batch.matrix.indices) == set(range(len(batch.items)))
 
 
 def all_users(rows):
@@ -120,7 +120,7 @@ def test_merged_blocks_go_as_far_as_one_after_the_other(steps, share):
     rows = map_blocks(lambda table: np.zeros((len(table), 2), np.float32), data.items)
     change = np.array([-np.expm1(-steps), 1], np.float32)
     moved = map_blocks(
-        lambda got: Moved(got + change, np.full(5, steps), np.array([1, 0])), fetch(route, rows)
+        lambda got: LocalUpdate(got + change, np.full(5, steps), np.array([1, 0])), fetch(route, rows)
     )
     merged = np.concatenate(merge_back(route, rows, moved).collect())
     np.testing.assert_allclose(merged, [[share, 8]] * 5, rtol=1e-3)
@@ -137,12 +137,12 @@ def test_adding_back_reverses_fetching():
 
 @pytest.mark.parametrize(
     ("blocks", "pointwise", "pairwise"),
-    [(1, 0, 0), (2, 2, 4), (8, 2 * MOST_STRATA, 2 * MOST_STRATA), (500, 8, 8)],
+    [(1, 0, 0), (2, 2, 4), (8, 2 * MAX_STRATA, 2 * MAX_STRATA), (500, 8, 8)],
 )
 def test_rounds_do_not_grow_with_the_blocks(blocks, pointwise, pairwise):
     planned = RoundsEngine(None, blocks, 1 << 30).index()
     for stride, rounds in enumerate([pointwise, pairwise]):
-        strata = Strata(min(blocks, MOST_STRATA), stride, planned)
+        strata = Strata(min(blocks, MAX_STRATA), stride, planned)
         assert sgd_pass(strata, None, planned, planned, 0, 0)[1].content.round == rounds
 
 

@@ -1,4 +1,4 @@
-"""The context's share of a prediction, for rows in any number."""
+"""The context's term in Tucker's predictions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,21 +14,21 @@ from spark_rec.kernels.least_squares.products import times
 
 
 @dataclass(frozen=True)
-class Situations:
-    """Some contexts, as vectors."""
+class ContextVectors:
+    """A sequence of contexts, encoded as vectors."""
 
     vectors: np.ndarray
-    """One for each distinct context."""
+    """The vector of each distinct context."""
     rows: np.ndarray
-    """The vector of each of the contexts."""
+    """The row of `vectors` for each context in the sequence."""
 
     @classmethod
     def of(
         cls, contexts: Blocked[pa.Array], names: Sequence[str], learned: Blocked[Table]
-    ) -> Blocked["Situations"]:
+    ) -> Blocked["ContextVectors"]:
         """A context's vector is the sum of the `learned` factors of its values. A new value adds nothing."""
 
-        def summed(features: tuple, known: Table) -> Situations:
+        def summed(features: tuple, known: Table) -> ContextVectors:
             return cls(times(features[0].reindex_columns(known.ids), known["factors"]), features[1])
 
         features = map_blocks(context_features, contexts, names)
@@ -40,10 +40,10 @@ class Situations:
         return self.vectors[self.rows[at]]
 
 
-def through(factors: np.ndarray, z: np.ndarray, core: np.ndarray) -> np.ndarray:
-    """What each row's context adds to its factors and, in a last column, to its bias.
+def context_term(factors: np.ndarray, z: np.ndarray, core: np.ndarray) -> np.ndarray:
+    """Return what each row's context adds to its factors and, in a last column, to its bias.
 
-    The rows are users for a `core` indexed [context, user, item]. One with no slices is diagonal.
+    The rows are users for a `core` indexed [context, user, item]. A core with no slices is diagonal.
     """
     extended = np.pad(factors, ((0, 0), (0, 1)), constant_values=1)
     if not len(core):
@@ -54,9 +54,9 @@ def through(factors: np.ndarray, z: np.ndarray, core: np.ndarray) -> np.ndarray:
     return added
 
 
-def context_interactions(table: Table, z: np.ndarray, core: np.ndarray) -> Table:
-    """The `factors` and the `bias` that each row has in its context."""
-    added = through(table["factors"], z, core)
+def rows_in_context(table: Table, z: np.ndarray, core: np.ndarray) -> Table:
+    """Return the table with the `factors` and the `bias` that each row has in its context."""
+    added = context_term(table["factors"], z, core)
     return table.with_columns(
         {"factors": table["factors"] + added[:, :-1], "bias": table["bias"] + added[:, -1]}
     )

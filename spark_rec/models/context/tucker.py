@@ -29,11 +29,13 @@ from spark_rec.engine.routing import lookup
 from spark_rec.engine.tables import Table
 from spark_rec.kernels.sparse import Csr
 from spark_rec.models.base import Learned
-from spark_rec.models.context.fitting import descend
-from spark_rec.models.context.tensor import Situations, context_interactions, through
-from spark_rec.models.factorization.penalized import SGD_RATE, USUAL, Penalized
-from spark_rec.models.factorization.solvers.least_squares import LeastSquares
-from spark_rec.models.factorization.units import Units
+from spark_rec.models.context.sgd import TuckerTrainer
+from spark_rec.models.context.tensor import ContextVectors, context_term, rows_in_context
+from spark_rec.models.factorization.penalized import DEFAULT_PENALTY, SGD_RATE, Penalized
+from spark_rec.models.factorization.scaling import Scaler
+from spark_rec.models.factorization.solvers.least_squares import least_squares
+from spark_rec.models.factorization.solvers.sgd import RatingObjective
+from spark_rec.models.fm.inputs import ContextRecords
 from spark_rec.models.trained import TrainedModel
 from spark_rec.models.training import Epoch, Initializer
 from spark_rec.ranges import Around
@@ -74,7 +76,7 @@ class Tucker(Penalized):
         ratings = map_blocks(
             lambda block: len(block.matrix.indices), data.extras.context_interactions
         ).total()
-        shrinkage = max(USUAL.shrinkage * (data.shape.interactions / ratings) ** 2, 1.0)
+        shrinkage = max(DEFAULT_PENALTY.shrinkage * (data.shape.interactions / ratings) ** 2, 1.0)
         model = super(Tucker, self.fill_defaults(shrinkage=shrinkage)).with_defaults(data)
         if self.decomposition == "tucker":
             return model.fill_defaults(context_rank=_CONTEXT_RANK)
@@ -83,46 +85,59 @@ class Tucker(Penalized):
         return model.model_copy(update={"context_rank": None})
 
     def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
-        return descend(self, data, seed, origin)
+        assert data.extras.context_interactions is not None
+        records = ContextRecords.of(data.extras.context_interactions, data.extras.context)
+        objective = RatingObjective.linear(self.width, self.penalty, self.learning_rate, data.shape)
+        trainer = TuckerTrainer(objective, self.context_rank or 0, self.context_reg, records, origin, seed)
+        return trainer.train(data, origin, self.iterations, seed)
 
     def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
-        """Each user's exact optimum: with the rest held still, a prediction is linear in the user's row."""
-        records, units = (
+        """Return each user's exact optimum. With the rest fixed, a prediction is linear in their row."""
+        records, scaler = (
             trained.extras.context_interactions,
-            Units(trained.shared["mean"], trained.shape.spread),
+            Scaler(trained.shared["mean"], trained.shape.spread),
         )
         assert records is not None
         items = _vectors_of(map_blocks(lambda block: block.column_ids, records), trained)
-        contexts = _situations(map_blocks(lambda block: block.contexts, records), trained)
+        contexts = _context_vectors(map_blocks(lambda block: block.contexts, records), trained)
         core = _core(trained).transpose(0, 2, 1)
-        return units.columns(map_blocks(self._solved, units.ratings(records), items, contexts, core, units))
+        return scaler.columns(
+            map_blocks(self._solve_users, scaler.ratings(records), items, contexts, core, scaler)
+        )
 
-    def _solved(
-        self, block: Block, items: Table, contexts: Situations, core: np.ndarray, units: Units
+    def _solve_users(
+        self, block: Block, items: Table, contexts: ContextVectors, core: np.ndarray, scaler: Scaler
     ) -> np.ndarray:
-        matrix, solver, items = block.matrix, LeastSquares(self.penalty), items.lookup(block.column_ids)
+        matrix, solver, items = block.matrix, least_squares(self.penalty), items.lookup(block.column_ids)
         solved, ratings = np.zeros((len(matrix), self.width + 1), np.float32), matrix.data
         starts = np.unique(matrix.indptr[:-1] // _ENTRIES, return_index=True)[1]
         for first, last in pairwise([*starts, len(matrix)]):
             indptr = matrix.indptr[first : last + 1]
             at = slice(indptr[0], indptr[-1])
-            met = context_interactions(items.take(matrix.indices[at]), contexts[at], core)
-            own = Csr(indptr - indptr[0], np.arange(len(met), dtype=np.int32), ratings[at], len(met))
+            in_context = rows_in_context(items.take(matrix.indices[at]), contexts[at], core)
+            own = Csr(
+                indptr - indptr[0], np.arange(len(in_context), dtype=np.int32), ratings[at], len(in_context)
+            )
             rows = Rows(own, own.sizes, np.zeros(len(own), np.uint64))
-            solved[first:last] = solver.update(rows, solved[first:last], units.rows(met), None).factors
+            solved[first:last] = solver.update(
+                rows, solved[first:last], scaler.rows(in_context), None
+            ).factors
         return solved
 
     def scorer(self, trained: TrainedModel) -> Scorer:
         """Each user's context, where one is asked for, goes into their factors and bias."""
 
-        def in_context(users: Table, contexts: Situations, core: np.ndarray) -> Table:
-            return context_interactions(users, contexts[:], core) if "context" in users.columns else users
+        def in_context(users: Table, contexts: ContextVectors, core: np.ndarray) -> Table:
+            return rows_in_context(users, contexts[:], core) if "context" in users.columns else users
 
         def asked(users: Table) -> pa.Array:
             return users.columns.get("context", pa.array([], pa.string()))
 
         users = map_blocks(
-            in_context, trained.users, _situations(map_blocks(asked, trained.users), trained), _core(trained)
+            in_context,
+            trained.users,
+            _context_vectors(map_blocks(asked, trained.users), trained),
+            _core(trained),
         )
         return super().scorer(replace(trained, users=users))
 
@@ -133,11 +148,13 @@ class Tucker(Penalized):
         items: Blocked[pa.Array],
         contexts: Blocked[pa.Array] | None,
     ) -> Blocked[Scores]:
-        plain = super().scorer(trained).score(users, items)
+        base_scores = super().scorer(trained).score(users, items)
         if contexts is None:
-            return plain
+            return base_scores
         sides = map_blocks(Table.select, trained.users, "factors"), users, _vectors_of(items, trained), items
-        return map_blocks(_with_contexts, plain, *sides, _situations(contexts, trained), _core(trained))
+        return map_blocks(
+            _with_contexts, base_scores, *sides, _context_vectors(contexts, trained), _core(trained)
+        )
 
 
 def _core(trained: TrainedModel) -> np.ndarray:
@@ -145,8 +162,8 @@ def _core(trained: TrainedModel) -> np.ndarray:
     return np.array(trained.shared["core"], np.float32).reshape(-1, size, size)
 
 
-def _situations(contexts: Blocked[pa.Array], trained: TrainedModel) -> Blocked[Situations]:
-    return Situations.of(contexts, trained.extras.context, trained.tables["contexts"])
+def _context_vectors(contexts: Blocked[pa.Array], trained: TrainedModel) -> Blocked[ContextVectors]:
+    return ContextVectors.of(contexts, trained.extras.context, trained.tables["contexts"])
 
 
 def _vectors_of(items: Blocked[pa.Array], trained: TrainedModel) -> Blocked[Table]:
@@ -154,20 +171,20 @@ def _vectors_of(items: Blocked[pa.Array], trained: TrainedModel) -> Blocked[Tabl
 
 
 def _with_contexts(
-    plain: Scores,
+    base_scores: Scores,
     users: Table,
     user_ids: pa.Array,
     items: Table,
     item_ids: pa.Array,
-    contexts: Situations,
+    contexts: ContextVectors,
     core: np.ndarray,
 ) -> Scores:
     """An unknown id has zero factors, so the context still acts on the other one."""
-    scores = plain[0].copy()
+    scores = base_scores[0].copy()
     for first in range(0, len(scores), _ENTRIES):
         at = slice(first, first + _ENTRIES)
-        added = through(users.lookup(user_ids[at])["factors"], contexts[at], core)
+        added = context_term(users.lookup(user_ids[at])["factors"], contexts[at], core)
         scores[at] += (
             np.einsum("ij,ij->i", added[:, :-1], items.lookup(item_ids[at])["factors"]) + added[:, -1]
         )
-    return scores, plain[1]
+    return scores, base_scores[1]

@@ -19,14 +19,13 @@ from spark_rec.dataset.dataset import Dataset
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked
 from spark_rec.errors import ConfigError
-from spark_rec.kernels.sgd.ratings import Rates
 from spark_rec.models.base import MAX_RANK, Learned
 from spark_rec.models.factorization.penalized import SGD_RATE, Penalized
-from spark_rec.models.factorization.solvers.batch import descend
+from spark_rec.models.factorization.scaling import Scaler
+from spark_rec.models.factorization.solvers.batch_gradient import descend
 from spark_rec.models.factorization.solvers.gibbs import sample
-from spark_rec.models.factorization.solvers.least_squares import Penalty, alternate, folded_in
-from spark_rec.models.factorization.solvers.stochastic import RatingSGD, RatingStep
-from spark_rec.models.factorization.units import Units
+from spark_rec.models.factorization.solvers.least_squares import Penalty, alternate, solve_new_users
+from spark_rec.models.factorization.solvers.sgd import RatingObjective, RatingTrainer
 from spark_rec.models.trained import TrainedModel
 from spark_rec.models.training import Epoch, Initializer
 from spark_rec.ranges import Around
@@ -88,22 +87,22 @@ class BiasedMF(Penalized):
 
     def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
         assert self.rank
-        units, rate = Units(data.shape.mean, data.shape.spread), self.learning_rate or 0.0
-        start = units.start(origin, self.rank, seed)
+        scaler, rate = Scaler(data.shape.mean, data.shape.spread), self.learning_rate or 0.0
+        if self.solver == "sgd":
+            trainer = RatingTrainer(RatingObjective.linear(self.rank, self.penalty, rate, data.shape))
+            return trainer.train(data, origin, self.iterations, seed)
+        start = scaler.initial_rows(origin, self.rank, seed)
         if self.solver == "gibbs":
-            return sample(data, units, start, self.rank, self.width, self.warm_up, seed)
+            return sample(data, scaler, start, self.rank, self.width, self.warm_up, seed)
         if self.solver == "als":
-            return alternate(data, data.history, units, start, self.penalty, self.rank)
-        if self.solver == "bgd":
-            return descend(data, units, start, self.penalty, self.rank, rate)
-        step, descent = RatingStep(Rates(rate, rate, rate, rate)), RatingSGD(self.rank, self.penalty, units)
-        return descent.epochs(data, units.ratings(data.history), start, step, self.iterations, seed)
+            return alternate(data, data.history, scaler, start, self.penalty, self.rank)
+        return descend(data, scaler, start, self.penalty, self.rank, rate)
 
     def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
-        """Each user's exact optimum, whichever solver found the items."""
+        """Return each user's exact optimum, whichever solver found the items."""
         penalty = Penalty(0, 0, 0) if self.solver == "gibbs" else self.penalty
-        units, precision = (
-            Units(trained.shared["mean"], trained.shape.spread),
+        scaler, precision = (
+            Scaler(trained.shared["mean"], trained.shape.spread),
             trained.shared.get("precision", ()),
         )
-        return units.columns(folded_in(history, trained.items, units, self.width, penalty, precision))
+        return scaler.columns(solve_new_users(history, trained.items, scaler, self.width, penalty, precision))

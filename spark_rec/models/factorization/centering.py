@@ -1,4 +1,4 @@
-"""What stands in for biases in the models that learn none."""
+"""Centering of the ratings and of the factors, for the models that learn no biases."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -50,7 +50,7 @@ class Residuals:
         return cls(map_blocks(lambda pair: pair[0], both), Parameters(biases, {}, {"mean": mean}))
 
     def restored(self, learned: Parameters) -> Parameters:
-        """A model of the ratings, from one of the residuals."""
+        """Return a model of the ratings, given a model of the residuals."""
         removed = self.removed
         return Parameters(
             learned.users | removed.users, learned.items | removed.items, learned.shared | removed.shared
@@ -67,7 +67,7 @@ def _residuals(block: Block, items: Table, mean: float, reg: float) -> tuple[Blo
 
 
 def mean_rows(rows: Sequence[Blocked[np.ndarray]]) -> np.ndarray:
-    """The mean user's row above the mean item's. Costs a query."""
+    """Return the mean user's row above the mean item's. This costs a query."""
     sums = map_blocks(
         lambda *sides: np.array([[*side.sum(axis=0, dtype=float), len(side)] for side in sides]), *rows
     )
@@ -75,29 +75,30 @@ def mean_rows(rows: Sequence[Blocked[np.ndarray]]) -> np.ndarray:
     return total[:, :-1] / total[:, -1:]
 
 
-def around(factors: np.ndarray, own: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Factors less their side's mean `own`, and the biases that make up for the same on the other side."""
+def center_factors(factors: np.ndarray, own: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the factors less their mean `own`, and the biases that offset centering the `other` side."""
     factors = factors - own.astype(np.float32)
     return factors, np.einsum("ij,j->i", factors, other.astype(np.float32))
 
 
-def with_typical(learned: Parameters) -> Parameters:
-    """For a model with no biases: record the mean vectors, which `typical_scorer` needs."""
+def with_mean_vectors(learned: Parameters) -> Parameters:
+    """Add the mean user and item vectors, which `mean_vector_scorer` needs for a model with no biases."""
     typical = mean_rows((learned.users["factors"], learned.items["factors"]))
     return replace(learned, shared=learned.shared | {"typical": typical.tolist()})
 
 
-def typical_scorer(plain: Scorer, trained: TrainedModel) -> Scorer:
-    """The same scores for known pairs, while an unknown id counts as the mean vector and not as zero."""
+def mean_vector_scorer(scorer: Scorer, trained: TrainedModel) -> Scorer:
+    """Return a scorer for which an unknown id has the mean vector, not zero. Known pairs score the same."""
     if "typical" not in trained.shared:
-        return plain
-    assert isinstance(plain, DenseScorer)
+        return scorer
+    assert isinstance(scorer, DenseScorer)
     user, item = np.array(trained.shared["typical"])
 
     def moved(table: Table, own: np.ndarray, other: np.ndarray) -> Table:
         return Table(
-            table.ids, dict(zip(("factors", "bias"), around(table["factors"], own, other), strict=True))
+            table.ids,
+            dict(zip(("factors", "bias"), center_factors(table["factors"], own, other), strict=True)),
         )
 
-    users, items = map_blocks(moved, plain.users, user, item), map_blocks(moved, plain.items, item, user)
-    return replace(plain, users=users, items=items, mean=plain.mean + float(user @ item))
+    users, items = map_blocks(moved, scorer.users, user, item), map_blocks(moved, scorer.items, item, user)
+    return replace(scorer, users=users, items=items, mean=scorer.mean + float(user @ item))

@@ -10,7 +10,6 @@ Lee and Seung, "Algorithms for Non-negative Matrix Factorization", NIPS 2000.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from typing import Annotated
 
@@ -24,21 +23,20 @@ from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.half_step import Rows, Side, Solved, measured_half_step
 from spark_rec.engine.tables import ids_of
 from spark_rec.kernels.hashing import random_rows
-from spark_rec.kernels.least_squares.moments import Design, row_moments
 from spark_rec.kernels.least_squares.normal_equations import gram
-from spark_rec.kernels.least_squares.products import Products, moment_products, row_products
-from spark_rec.kernels.sparse import Csr
+from spark_rec.kernels.least_squares.products import Products
 from spark_rec.models.base import MAX_RANK, Learned, Parameters
-from spark_rec.models.factorization.centering import typical_scorer, with_typical
+from spark_rec.models.factorization.centering import mean_vector_scorer, with_mean_vectors
+from spark_rec.models.factorization.scaling import Scaler
 from spark_rec.models.factorization.solvers.least_squares import Penalty
-from spark_rec.models.factorization.units import Units
+from spark_rec.models.factorization.solvers.row_problems import GradientSolver
 from spark_rec.models.trained import TrainedModel
 from spark_rec.models.training import Epoch, Initializer, Iterative, zeros
 from spark_rec.ranges import Around
 from spark_rec.ranking.scorers.protocols import Scorer
 
 _TINY = np.float32(1e-12)  # keeps a factor able to grow again, and away from slow subnormal numbers
-_UNEVEN = 0.25  # the deviation of a fresh factor, over its mean
+_INITIAL_VARIATION = 0.25  # the deviation of a fresh factor, over its mean
 
 
 class NMF(Iterative):
@@ -57,82 +55,70 @@ class NMF(Iterative):
     """Fit only the rated cells. Otherwise the missing ones count as 0, which suits only lists."""
 
     def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
-        units, solver, count = _units(data.feedback, data.shape), self._solver(1), data.shape.interactions
-        user_side, item_side = data.sides(units.ratings(data.history), self.rank)
-        level = np.float32((max(data.shape.mean - units.zero, 0) / units.spread / self.rank) ** 0.5)
+        scaler, penalty, count = (
+            _scaler(data.feedback, data.shape),
+            Penalty(self.reg, 0),
+            data.shape.interactions,
+        )
+        user_side, item_side = data.sides(scaler.ratings(data.history), self.rank)
+        level = np.float32((max(data.shape.mean - scaler.offset, 0) / scaler.spread / self.rank) ** 0.5)
 
         def fresh(rows: Rows, side: int) -> np.ndarray:
-            return level * (1 + random_rows(rows.keys, self.rank, _UNEVEN, seed, side))
+            return level * (1 + random_rows(rows.keys, self.rank, _INITIAL_VARIATION, seed, side))
 
-        users = origin.users(units.rows, map_blocks(fresh, user_side.rows, 0))
-        items = origin.items(units.rows, map_blocks(fresh, item_side.rows, 1))
+        users = origin.users(scaler.rows, map_blocks(fresh, user_side.rows, 0))
+        items = origin.items(scaler.rows, map_blocks(fresh, item_side.rows, 1))
         for _ in range(self.iterations):
-            items, _ = self._half_step(item_side, solver, items, users)
-            users, reached = self._half_step(user_side, solver, users, items)
-            loss = map_blocks(solver.penalty.loss, item_side.rows, items, reached, count)
-            yield Epoch(loss, partial(_parameters, units, users, items))
+            items, _ = self._half_step(item_side, items, users)
+            users, reached = self._half_step(user_side, users, items)
+            loss = map_blocks(penalty.loss, item_side.rows, items, reached, count)
+            yield Epoch(loss, partial(_parameters, scaler, users, items))
 
     def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
-        """Updates from the mean user, all in one round: a full run's worth, even after a short warm start."""
-        units = _units(trained.feedback, trained.shape)
-        side = Side.of(units.ratings(history), ids_of(trained.items), self.rank)
-        typical = np.array(trained.shared["typical"][0], np.float32) / np.float32(units.spread**0.5)
+        """Start from the mean user, and take at least 50 updates in one round."""
+        scaler = _scaler(trained.feedback, trained.shape)
+        side = Side.of(scaler.ratings(history), ids_of(trained.items), self.rank)
+        typical = np.array(trained.shared["typical"][0], np.float32) / np.float32(scaler.spread**0.5)
         start, items = (
             map_blocks(np.add, zeros(side, self.rank), typical),
-            map_blocks(units.rows, trained.items),
+            map_blocks(scaler.rows, trained.items),
         )
-        return units.columns(self._half_step(side, self._solver(max(self.iterations, 50)), start, items)[0])
+        return scaler.columns(self._half_step(side, start, items, max(self.iterations, 50))[0])
 
     def scorer(self, trained: TrainedModel) -> Scorer:
-        return typical_scorer(super().scorer(trained), trained)
-
-    def _solver(self, steps: int) -> "_Multiplier":
-        return _Multiplier(Penalty(self.reg, 0), steps)
+        return mean_vector_scorer(super().scorer(trained), trained)
 
     def _half_step(
-        self, side: Side, solver: "_Multiplier", own: Blocked[np.ndarray], fixed: Blocked[np.ndarray]
+        self, side: Side, own: Blocked[np.ndarray], fixed: Blocked[np.ndarray], steps: int = 1
     ) -> tuple[Blocked[np.ndarray], Blocked[float]]:
+        solver = GradientSolver(partial(_multiplicative_updates, Penalty(self.reg, 0), steps), biased=False)
         return measured_half_step(side, solver, own, fixed, None if self.masked else map_blocks(gram, fixed))
 
 
-def _units(feedback: Feedback, shape: DatasetStats) -> Units:
+def _scaler(feedback: Feedback, shape: DatasetStats) -> Scaler:
     assert feedback.scale
-    return Units(min(feedback.scale[0], 0.0), shape.spread, biased=False)
+    return Scaler(min(feedback.scale[0], 0.0), shape.spread, biased=False)
 
 
-def _parameters(units: Units, users: Blocked[np.ndarray], items: Blocked[np.ndarray]) -> Parameters:
-    return with_typical(units.parameters(users, items))
+def _parameters(scaler: Scaler, users: Blocked[np.ndarray], items: Blocked[np.ndarray]) -> Parameters:
+    return with_mean_vectors(scaler.parameters(users, items))
 
 
-@dataclass(frozen=True)
-class _Multiplier:
-    """`totals` is the other side's Gram matrix in the dense form. Losses precede the last step."""
-
-    penalty: Penalty
-    steps: int
-
-    def update(self, rows: Rows, own: np.ndarray, fixed: np.ndarray, totals: np.ndarray | None) -> Solved:
-        return self._multiply(rows, own, partial(row_products, rows.matrix, Design.of(fixed, False)), totals)
-
-    def sums(self, part: Csr, fixed: np.ndarray) -> np.ndarray:
-        return row_moments(part, Design.of(fixed, False))
-
-    def finish(self, rows: Rows, own: np.ndarray, sums: np.ndarray, totals: np.ndarray | None) -> Solved:
-        return self._multiply(rows, own, partial(moment_products, sums), totals)
-
-    def _multiply(
-        self,
-        rows: Rows,
-        own: np.ndarray,
-        products: Callable[[np.ndarray], Products],
-        totals: np.ndarray | None,
-    ) -> Solved:
-        for _ in range(self.steps):
-            wanted, fitted, errors = products(own)
-            if totals is not None:
-                everywhere = own @ totals.astype(np.float32)
-                fitted, errors = everywhere, errors + np.einsum("ij,ij->i", own, everywhere - fitted)
-            losses, rising = errors + self.penalty.of(rows.sizes, own), self.penalty.gradient(rows.sizes, own)
-            # A history to fold in may fall below the model's scale, and make `wanted` negative.
-            own = np.maximum(own * wanted / (fitted + rising + _TINY), _TINY)
-        return Solved(own, losses)
+def _multiplicative_updates(
+    penalty: Penalty,
+    steps: int,
+    rows: Rows,
+    own: np.ndarray,
+    products: Callable[[np.ndarray], Products],
+    totals: np.ndarray | None,
+) -> Solved:
+    """`totals` is the other side's Gram matrix in the dense form. The losses precede the last step."""
+    for _ in range(steps):
+        wanted, fitted, errors = products(own)
+        if totals is not None:
+            everywhere = own @ totals.astype(np.float32)
+            fitted, errors = everywhere, errors + np.einsum("ij,ij->i", own, everywhere - fitted)
+        losses, shrinking = errors + penalty.of(rows.sizes, own), penalty.gradient(rows.sizes, own)
+        # A history to fold in may fall below the model's scale, and make `wanted` negative.
+        own = np.maximum(own * wanted / (fitted + shrinking + _TINY), _TINY)
+    return Solved(own, losses)

@@ -11,7 +11,7 @@ from spark_rec.models.factorization.solvers.least_squares import Penalty
 from spark_rec.models.training import Iterative
 from spark_rec.ranges import Around
 
-USUAL = Penalty(reg=0.02, shrinkage=11.0, bias_shrinkage=3.0)
+DEFAULT_PENALTY = Penalty(reg=0.02, shrinkage=11.0, bias_shrinkage=3.0)
 SGD_RATE = 0.05
 _RANK = 16
 
@@ -38,4 +38,4 @@ class Penalized(Iterative):
         return Penalty(self.reg, self.shrinkage, self.bias_shrinkage)
 
     def with_defaults(self, data: Dataset) -> Self:
-        return self.fill_defaults(rank=_RANK, **asdict(USUAL))
+        return self.fill_defaults(rank=_RANK, **asdict(DEFAULT_PENALTY))

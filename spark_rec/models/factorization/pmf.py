@@ -17,11 +17,11 @@ from spark_rec.dataset.dataset import Dataset
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked
 from spark_rec.models.base import Learned, Parameters
-from spark_rec.models.factorization.centering import Residuals, with_typical
+from spark_rec.models.factorization.centering import Residuals, with_mean_vectors
 from spark_rec.models.factorization.probabilistic import Probabilistic
-from spark_rec.models.factorization.solvers.least_squares import Penalty, alternate, folded_in
-from spark_rec.models.factorization.solvers.stochastic import Terms
-from spark_rec.models.factorization.units import Units
+from spark_rec.models.factorization.scaling import Scaler
+from spark_rec.models.factorization.solvers.least_squares import Penalty, alternate, solve_new_users
+from spark_rec.models.factorization.solvers.sgd import RatingTrainer
 from spark_rec.models.trained import TrainedModel
 from spark_rec.models.training import Epoch, Initializer
 
@@ -40,23 +40,25 @@ class PMF(Probabilistic):
 
     def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
         if self.logistic:
-            epochs, residuals = self.logistic_epochs(data, seed, origin, Terms()), None
+            trainer = RatingTrainer(self.logistic_objective(data.feedback, data.shape))
+            epochs, residuals = trainer.train(data, origin, self.iterations, seed), None
         else:
-            units, residuals = Units(0, data.shape.spread, biased=False), Residuals.of(data, self.center)
-            start = units.start(origin, self.rank, seed)
-            epochs = alternate(data, residuals.ratings, units, start, Penalty(0, self.reg or 0), self.rank)
+            scaler, residuals = Scaler(0, data.shape.spread, biased=False), Residuals.of(data, self.center)
+            start = scaler.initial_rows(origin, self.rank, seed)
+            epochs = alternate(data, residuals.ratings, scaler, start, Penalty(0, self.reg or 0), self.rank)
         return (Epoch(epoch.loss, partial(self._finished, epoch, residuals)) for epoch in epochs)
 
     def _finished(self, epoch: Epoch, residuals: Residuals | None) -> Parameters:
         learned = residuals.restored(epoch.learned()) if residuals else epoch.learned()
-        return with_typical(learned) if self.center == "none" else learned
+        return with_mean_vectors(learned) if self.center == "none" else learned
 
     def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
         if self.logistic:
-            return self.logistic_fold_in(history, trained, Terms())
-        units, residuals = (
-            Units(0, trained.shape.spread, False),
+            trainer = RatingTrainer(self.logistic_objective(trained.feedback, trained.shape))
+            return trainer.fold_in(history, trained, self.iterations)
+        scaler, residuals = (
+            Scaler(0, trained.shape.spread, False),
             Residuals.of_new(history, trained, self.center),
         )
-        rows = folded_in(residuals.ratings, trained.items, units, self.rank, Penalty(0, self.reg or 0))
-        return units.columns(rows) | residuals.removed.users
+        rows = solve_new_users(residuals.ratings, trained.items, scaler, self.rank, Penalty(0, self.reg or 0))
+        return scaler.columns(rows) | residuals.removed.users

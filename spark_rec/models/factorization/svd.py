@@ -22,13 +22,13 @@ from spark_rec.kernels.least_squares.normal_equations import gram
 from spark_rec.kernels.least_squares.products import times
 from spark_rec.kernels.sparse import Csr
 from spark_rec.models.base import MAX_RANK, Learned, Parameters
-from spark_rec.models.factorization.centering import Center, Residuals, typical_scorer, with_typical
+from spark_rec.models.factorization.centering import Center, Residuals, mean_vector_scorer, with_mean_vectors
 from spark_rec.models.trained import TrainedModel
 from spark_rec.models.training import Epoch, Initializer, Iterative, random_factors, zeros
 from spark_rec.ranges import Around
 from spark_rec.ranking.scorers.protocols import Scorer
 
-_SPARE = 10  # columns, which speed up the convergence of the last wanted ones
+_OVERSAMPLING = 10  # columns, which speed up the convergence of the last wanted ones
 _RANK = 50
 _NULL = 1e-11  # a squared singular value this small, relative to the largest, is rounding
 
@@ -55,7 +55,7 @@ class SVD(Iterative):
         return self.fill_defaults(rank=min(_RANK, max(1, min(data.shape.users, data.shape.items) // 10)))
 
     def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
-        rank, width, residuals = self.width, self.width + _SPARE, Residuals.of(data, self.center)
+        rank, width, residuals = self.width, self.width + _OVERSAMPLING, Residuals.of(data, self.center)
         energy = all_reduce(
             map_blocks(lambda block: np.square(block.matrix.data, dtype=float).sum(), residuals.ratings)
         )
@@ -71,7 +71,7 @@ class SVD(Iterative):
             basis = all_reduce(map_blocks(gram, items))
             users = map_blocks(_orthonormal, half_step(user_side, _Product(), users, items), basis)
             squares = all_reduce(map_blocks(gram, users))
-            loss = map_blocks(_left_out, squares, energy, rank, data.engine.blocks)
+            loss = map_blocks(_relative_error, squares, energy, rank, data.engine.blocks)
             yield Epoch(loss, partial(self._parameters, residuals, users, items, basis))
 
     def _parameters(self, residuals: Residuals, *found: Blocked[np.ndarray]) -> Parameters:
@@ -84,7 +84,7 @@ class SVD(Iterative):
             {"singular_values": np.sqrt(values[: self.width]).tolist()},
         )
         learned = residuals.restored(learned)
-        return with_typical(learned) if self.center == "none" else learned
+        return with_mean_vectors(learned) if self.center == "none" else learned
 
     def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
         residuals = Residuals.of_new(history, trained, self.center)
@@ -93,7 +93,7 @@ class SVD(Iterative):
         return {"factors": users} | residuals.removed.users
 
     def scorer(self, trained: TrainedModel) -> Scorer:
-        return typical_scorer(super().scorer(trained), trained)
+        return mean_vector_scorer(super().scorer(trained), trained)
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ class _Product:
 
 
 def _spectrum(squares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Eigenvalues, largest first and with the negligible ones as 0, and their vectors."""
+    """Return the eigenvalues, largest first and with the negligible ones as 0, and their vectors."""
     values, vectors = np.linalg.eigh(squares)
     # Fixing the signs keeps the factors alike for any number of blocks.
     vectors *= np.where(vectors.sum(axis=0) < 0, -1, 1)
@@ -117,11 +117,11 @@ def _spectrum(squares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _orthonormal(rows: np.ndarray, squares: np.ndarray) -> np.ndarray:
-    """`rows` times the matrix that makes orthonormal the columns whose Gram matrix is `squares`."""
+    """Return this block's rows of an orthonormal basis, given the whole matrix's Gram matrix `squares`."""
     values, vectors = _spectrum(squares)
     return rows @ (vectors / np.sqrt(np.where(values > 0, values, np.inf))).astype(np.float32)
 
 
-def _left_out(squares: np.ndarray, energy: float, rank: int, blocks: int) -> float:
-    """A block's share of the squared reconstruction error, over that of zeros."""
+def _relative_error(squares: np.ndarray, energy: float, rank: int, blocks: int) -> float:
+    """Return a block's share of the squared reconstruction error, relative to that of zeros."""
     return (1 - _spectrum(squares)[0][:rank].sum() / energy) / blocks if energy else 0.0

@@ -20,25 +20,25 @@ from spark_rec.engine.routing import RoutingTable, fetch, lookup, plan_route, su
 from spark_rec.engine.tables import Table, ids_of
 from spark_rec.kernels.least_squares.products import times
 from spark_rec.kernels.sparse import Csr, recode
-from spark_rec.models.factorization.units import Units
+from spark_rec.models.factorization.scaling import Scaler
 
 KNOWN = "known_features"
 """The column that counts the features of a user or an item that the model has learned."""
 
 
 def dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Of the rows' factors."""
+    """Return the dot products of the rows' factors, without the biases."""
     return np.einsum("ij,ij->i", left[:, :-1], right[:, :-1])
 
 
 def squared_times(matrix: Csr, column: np.ndarray) -> np.ndarray:
-    """The matrix with its values squared, times a vector."""
+    """Return the product of the matrix's squared values and a vector."""
     picked = recode(matrix.indices, np.ascontiguousarray(column, np.float32))
     return matrix.row_sums(picked if matrix.values is None else picked * np.square(matrix.values))
 
 
 def described(matrix: Csr, rows: np.ndarray) -> np.ndarray:
-    """The row of each owner, from the `rows` of the matrix's columns."""
+    """Return the row (S, a) of each owner, given the `rows` of its features."""
     sums = times(matrix, rows)
     sums[:, -1] += (dots(sums, sums) - squared_times(matrix, dots(rows, rows))) / 2
     return sums
@@ -46,10 +46,10 @@ def described(matrix: Csr, rows: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Features:
-    """A feature's row lives in the block of its id, and visits the blocks of its owners."""
+    """A feature's row is stored in the block of its id, and fetched by the blocks of its owners."""
 
     ids: Blocked[pa.Array]
-    """Of the matrix's columns."""
+    """The ids of the matrix's columns."""
     matrix: Blocked[Csr]
     route: Blocked[RoutingTable]
     vocabulary: Blocked[Table]
@@ -59,7 +59,7 @@ class Features:
 
     @classmethod
     def of(cls, owners: Blocked[Block], sizes: Blocked[np.ndarray]) -> "Features":
-        """Costs a query."""
+        """Index the features of `owners`, which count `sizes` times each. This costs a query."""
         ids, matrix = (map_blocks(attrgetter(name), owners) for name in ("column_ids", "matrix"))
         vocabulary = sum_by_id(map_blocks(_sizes, owners, sizes))
         route = plan_route(ids, ids_of(vocabulary))
@@ -69,12 +69,12 @@ class Features:
     def describe(self, rows: Blocked[np.ndarray]) -> Blocked[np.ndarray]:
         return map_blocks(described, self.matrix, fetch(self.route, rows))
 
-    def start(self, saved: Blocked[Table] | None, units: Units, rank: int) -> Blocked[np.ndarray]:
-        """The rows that the table `saved` has, and zeros for the others."""
+    def start(self, saved: Blocked[Table] | None, scaler: Scaler, rank: int) -> Blocked[np.ndarray]:
+        """Return the rows that the table `saved` has, and zeros for the other features."""
         if saved is None:
             return map_blocks(lambda table: np.zeros((len(table), rank + 1), np.float32), self.vocabulary)
         return map_blocks(
-            lambda table, rows: units.rows(rows.lookup(table.ids), rank), self.vocabulary, saved
+            lambda table, rows: scaler.rows(rows.lookup(table.ids), rank), self.vocabulary, saved
         )
 
 
@@ -97,16 +97,16 @@ def _numbered(vocabulary: Table, names: list[str]) -> Table:
 
 
 def by_field(vocabulary: Table, rows: np.ndarray, fields: int) -> np.ndarray:
-    """The features' rows, added up for each field."""
+    """Return the sum of the features' rows for each field."""
     return np.column_stack([np.bincount(vocabulary["field"], column, fields) for column in rows.T])
 
 
-def describe_saved(owners: Blocked[Block], saved: Blocked[Table], units: Units) -> Blocked[Table]:
-    """Each owner's `rows` by the features that the table `saved` has, and how many those are."""
+def describe_saved(owners: Blocked[Block], saved: Blocked[Table], scaler: Scaler) -> Blocked[Table]:
+    """Return each owner's `rows` from the features that the table `saved` has, and their number."""
 
     def describe(block: Block, known: Table) -> Table:
         matrix = block.reindex_columns(known.ids)
-        return Table(block.ids, {"rows": described(matrix, units.rows(known)), KNOWN: matrix.sizes})
+        return Table(block.ids, {"rows": described(matrix, scaler.rows(known)), KNOWN: matrix.sizes})
 
     return map_blocks(describe, owners, lookup(map_blocks(attrgetter("column_ids"), owners), saved))
 
@@ -117,7 +117,7 @@ def featureless(ids: pa.Array) -> Block:
 
 
 def with_rated(features: Block, history: Block) -> Block:
-    """The users' features and one more for each of their n items, with the value 1 / sqrt(n)."""
+    """Return the users' features plus one for each of their n items, with the value 1 / sqrt(n)."""
     history = history.trimmed()
     sizes = history.matrix.sizes
     names = pa.array([f"rated={item}" for item in history.column_ids.to_pylist()], features.column_ids.type)

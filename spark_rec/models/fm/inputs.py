@@ -13,7 +13,7 @@ from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.tables import Table, ids_of
 from spark_rec.kernels.sparse import tally
-from spark_rec.models.factorization.units import Units
+from spark_rec.models.factorization.scaling import Scaler
 from spark_rec.models.fm.features import Features, featureless, with_rated
 from spark_rec.models.training import Initializer
 
@@ -22,7 +22,7 @@ FEATURES = "features"
 
 
 class FMParameters(NamedTuple):
-    """Factors, then a bias. A user's or an item's row is whole: it includes what its features describe."""
+    """Each row is factors and a bias. A user's or an item's row includes its features' part."""
 
     users: Blocked[np.ndarray]
     items: Blocked[np.ndarray]
@@ -32,7 +32,7 @@ class FMParameters(NamedTuple):
 
 
 @dataclass(frozen=True)
-class FMInteractions:
+class ContextRecords:
     """Ratings or likes, with their contexts. Without any, all share one context that has no values."""
 
     blocks: Blocked[Block]
@@ -41,7 +41,7 @@ class FMInteractions:
     values: Features
 
     @classmethod
-    def of(cls, blocks: Blocked[Block], columns: tuple[str, ...]) -> "FMInteractions":
+    def of(cls, blocks: Blocked[Block], columns: tuple[str, ...]) -> "ContextRecords":
         both = map_blocks(_contexts, blocks, columns)
         owners, contexts = (map_blocks(itemgetter(at), both) for at in range(2))
         sizes = map_blocks(lambda block, rows: tally(rows, len(block.ids)), owners, contexts)
@@ -63,17 +63,17 @@ def user_features(given: Blocked[Block] | None, history: Blocked[Block], rated: 
 @dataclass(frozen=True)
 class FMInputs:
     data: Dataset
-    units: Units
+    scaler: Scaler
     rank: int
-    records: FMInteractions
+    records: ContextRecords
     count: int
-    """Of the records."""
+    """The number of ratings or likes in `records`."""
     sides: tuple[Features, Features]
     """The users' and the items' features. A feature's size counts its owners that have a history."""
 
     @classmethod
     def of(
-        cls, data: Dataset, units: Units, rank: int, records: FMInteractions, users: Blocked[Block]
+        cls, data: Dataset, scaler: Scaler, rank: int, records: ContextRecords, users: Blocked[Block]
     ) -> "FMInputs":
         items = data.extras.items or map_blocks(featureless, ids_of(data.items))
         sides = (
@@ -81,7 +81,7 @@ class FMInputs:
             Features.of(items, map_blocks(has_history, data.items)),
         )
         count = map_blocks(lambda block: len(block.matrix.indices), records.blocks).total()
-        return cls(data, units, rank, records, count, sides)
+        return cls(data, scaler, rank, records, count, sides)
 
     @property
     def tables(self) -> tuple[Blocked[Table], Blocked[Table]]:
@@ -93,11 +93,11 @@ class FMInputs:
 
     def start(self, origin: Initializer, seed: int, shrink: float = 1.0) -> FMParameters:
         saved = origin.earlier.tables[FEATURES] if origin.earlier else None
-        users, items = self.units.start(origin, self.rank, seed)
+        users, items = self.scaler.initial_rows(origin, self.rank, seed)
         if shrink != 1 and not origin.earlier:
             users, items = (map_blocks(np.multiply, rows, np.float32(shrink)) for rows in (users, items))
         return FMParameters(
-            users, items, *(part.start(saved, self.units, self.rank) for part in self.features)
+            users, items, *(part.start(saved, self.scaler, self.rank) for part in self.features)
         )
 
 

@@ -29,14 +29,14 @@ from spark_rec.engine.tables import column_of
 from spark_rec.models.base import MAX_RANK, Learned
 from spark_rec.models.factorization.biased_mf import BiasedMF
 from spark_rec.models.factorization.penalized import Penalized
+from spark_rec.models.factorization.scaling import Scaler
 from spark_rec.models.factorization.solvers.least_squares import Penalty
-from spark_rec.models.factorization.units import Units
-from spark_rec.models.fm.inputs import FMInputs, FMInteractions, user_features
+from spark_rec.models.fm.als_gibbs import alternate, sample
+from spark_rec.models.fm.inputs import ContextRecords, FMInputs, user_features
 from spark_rec.models.fm.serving import Served
-from spark_rec.models.fm.stochastic import FMSGD
-from spark_rec.models.fm.sweeps import alternate, sample
+from spark_rec.models.fm.sgd import FMSGD
 from spark_rec.models.implicit.bpr import BPR
-from spark_rec.models.steps import brief
+from spark_rec.models.sgd import fold_in_schedule
 from spark_rec.models.target import Targeted
 from spark_rec.models.trained import TrainedModel
 from spark_rec.models.training import Epoch, Initializer
@@ -54,7 +54,7 @@ _FEATURE_SHRINKAGE = {"ratings": 10.0, "likes": 400.0}
 _PAIRWISE_START = 0.13  # of the usual length of a fresh vector, so that the strongest tastes grow first
 _SMALL_TABLE = 50_000  # interactions, up to which a context is sampled thoroughly, since that takes seconds
 _THOROUGH = {"rank": 32, "iterations": 200}
-_SITUATED_RANKS = 4  # times the rank, for an average that holds the products of three parties
+_CONTEXT_RANKS = 4  # times the rank, for an average that holds the products of three parties
 
 
 class FM(Targeted, Penalized):
@@ -130,7 +130,7 @@ class FM(Targeted, Penalized):
             if data.shape.interactions <= _SMALL_TABLE:
                 model = model.fill_defaults(**_THOROUGH)
             rank = model.rank or super().width
-            model = model.fill_defaults(saved_rank=min(_SITUATED_RANKS * rank, 2 * MAX_RANK))
+            model = model.fill_defaults(saved_rank=min(_CONTEXT_RANKS * rank, 2 * MAX_RANK))
         settled = model._ids_only().with_defaults(data)
         return model.fill_defaults(**{key: getattr(settled, key) for key in model._keys()})
 
@@ -145,16 +145,16 @@ class FM(Targeted, Penalized):
     def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
         assert self.rank and self.feature_shrinkage
         likes, extras = self.target == "likes", data.extras
-        units = Units(0.0, 1.0) if likes else Units(data.shape.mean, data.shape.spread)
+        scaler = Scaler(0.0, 1.0) if likes else Scaler(data.shape.mean, data.shape.spread)
         blocks = extras.context_interactions or data.history
-        records = FMInteractions.of(
+        records = ContextRecords.of(
             map_blocks(recency, map_blocks(only_likes, blocks, data.feedback))
             if likes
-            else units.ratings(blocks),
+            else scaler.ratings(blocks),
             extras.context,
         )
         users = user_features(extras.users, data.likes() if likes else data.history, self.rated_items)
-        inputs = FMInputs.of(data, units, self.rank, records, users)
+        inputs = FMInputs.of(data, scaler, self.rank, records, users)
         rows = inputs.start(origin, seed, _PAIRWISE_START if likes else 1.0)
         if likes or self.solver == "sgd":
             return self._descent().train(inputs, rows, self.feature_shrinkage, seed)
@@ -175,7 +175,7 @@ class FM(Targeted, Penalized):
         anchors = column_of(newcomers, "rows")
         if not likes:
             return served.columns(served.least_squares(history, anchors, self.penalty), newcomers)
-        epochs, negatives = brief(self.iterations, self._descent().negatives)
+        epochs, negatives = fold_in_schedule(self.iterations, self._descent().negatives)
         descent = replace(self._descent(), epochs=epochs, negatives=negatives)
         return served.columns(served.pairwise(history, anchors, descent, self.width), newcomers)
 

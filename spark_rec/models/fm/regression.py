@@ -1,7 +1,7 @@
 """The step that moves all the features of the users, or of the items, at once.
 
-The ratings see only an owner's whole row, which is its id's plus what its features describe. With the whole
-rows held still, the id's penalty therefore falls on what the features leave unexplained, and the features
+The ratings see only an owner's total row, which is its id's plus what its features describe. With the total
+rows held fixed, the id's penalty therefore falls on what the features leave unexplained, and the features
 face a regression over the owners that never reads a rating.
 
 Each feature has a move that would be best if it moved alone, but features that share an owner would overshoot
@@ -22,16 +22,17 @@ from spark_rec.kernels.gaussian import normal_rows
 from spark_rec.kernels.least_squares.products import times
 from spark_rec.kernels.sparse import Csr
 from spark_rec.models.factorization.solvers.least_squares import Penalty
-from spark_rec.models.factorization.solvers.problems import by_column, by_part
+from spark_rec.models.factorization.solvers.row_problems import by_column, by_part
 from spark_rec.models.fm.features import Features, by_field, described, dots, squared_times
+from spark_rec.models.fm.inputs import FMInputs, FMParameters
 
 _TINY = 1e-20
-_LEAST_WEIGHT = 1e-6  # so that the features still learn where the ids pay nothing
-_LEAST_LEARNED = 1.0  # penalty, at which one feature's effect may vary as much as an id's
+_MIN_WEIGHT = 1e-6  # so that the features still learn where the ids pay nothing
+_MIN_PENALTY = 1.0  # penalty, at which one feature's effect may vary as much as an id's
 
 
 def id_weights(penalty: Penalty, sizes: np.ndarray) -> np.ndarray:
-    return (penalty.ridges(sizes) + np.float32(_LEAST_WEIGHT)) * (sizes > 0)[:, None]
+    return (penalty.ridges(sizes) + np.float32(_MIN_WEIGHT)) * (sizes > 0)[:, None]
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,10 @@ class Regression:
     weights: Blocked[np.ndarray]
     """The penalties on each owner's id: 0 for one with no history."""
     curvatures: Blocked[np.ndarray]
-    """For each feature, that of its own move, and then a bound on that of its whole field's."""
+    """The curvature along each feature's own move, and then a bound on that along its whole field's."""
     shrinkage: float
     penalties: Blocked[np.ndarray]
-    """On the features of each field."""
+    """The penalty on the features of each field."""
     rows: Blocked[np.ndarray]
     copies: Blocked[np.ndarray]
     """The rows that each block's owners use."""
@@ -90,21 +91,31 @@ class Regression:
         proposal = map_blocks(_propose, *own, summed, root, salts)
         moves = map_blocks(lambda part: part.moves, proposal)
         fetched = fetch(features.route, moves)
-        bend = map_blocks(_bend, features.matrix, self.copies, self.described, fetched, self.weights, root)
-        share = map_blocks(
-            _share, all_reduce(map_blocks(lambda part, more: np.add(part.line, [0, more]), proposal, bend))
+        curvature = map_blocks(
+            _line_curvature, features.matrix, self.copies, self.described, fetched, self.weights, root
         )
-        copies = map_blocks(_moved, self.copies, fetched, share, root)
+        share = map_blocks(
+            _step_length,
+            all_reduce(map_blocks(lambda part, more: np.add(part.line, [0, more]), proposal, curvature)),
+        )
+        copies = map_blocks(_apply_moves, self.copies, fetched, share, root)
         moved = replace(
             self,
-            rows=map_blocks(_moved, self.rows, moves, share, root),
+            rows=map_blocks(_apply_moves, self.rows, moves, share, root),
             copies=copies,
             described=map_blocks(described, features.matrix, copies),
         )
         if not salts:
             return moved
         evidence = all_reduce(map_blocks(lambda part: part.evidence, proposal))
-        return replace(moved, penalties=map_blocks(_learned, evidence, self.shrinkage))
+        return replace(moved, penalties=map_blocks(_estimated_penalties, evidence, self.shrinkage))
+
+
+def side_regressions(
+    inputs: FMInputs, rows: FMParameters, weights: list[Blocked[np.ndarray]], shrinkage: float
+) -> list[Regression]:
+    """Return the regression of the users' features, and that of the items'."""
+    return [Regression.of(inputs.sides[side], weights[side], shrinkage, rows[2 + side]) for side in range(2)]
 
 
 class _Proposal(NamedTuple):
@@ -133,12 +144,12 @@ def gradients(
     weights: np.ndarray,
     root: np.ndarray,
 ) -> np.ndarray:
-    """For each feature, the direction in which half the weighted squares fall fastest."""
-    pulls = ((residuals @ root.T * by_column(weights, len(root))) @ root).astype(np.float32)
-    pulls[:, :-1] += pulls[:, -1:] * profiles[:, :-1]
-    slopes = times(by_feature, pulls)
-    slopes[:, :-1] -= squared_times(by_feature, pulls[:, -1])[:, None] * copies[:, :-1]
-    return slopes
+    """Return each feature's negative gradient of half the weighted squares."""
+    weighted = ((residuals @ root.T * by_column(weights, len(root))) @ root).astype(np.float32)
+    weighted[:, :-1] += weighted[:, -1:] * profiles[:, :-1]
+    descent = times(by_feature, weighted)
+    descent[:, :-1] -= squared_times(by_feature, weighted[:, -1])[:, None] * copies[:, :-1]
+    return descent
 
 
 def _propose(
@@ -154,19 +165,19 @@ def _propose(
     size, own = len(root), rows @ root.T
     penalty = by_column(penalties[vocabulary["field"]], size)
     data, bound = (by_column(part, size) for part in np.hsplit(curvatures, 2))
-    slopes, precision = summed @ np.linalg.inv(root) - penalty * own, data + penalty + _TINY
-    moves, safe, noise = slopes / precision, precision / (bound + penalty + _TINY), np.zeros_like(own)
+    descent, precision = summed @ np.linalg.inv(root) - penalty * own, data + penalty + _TINY
+    moves, safe, noise = descent / precision, precision / (bound + penalty + _TINY), np.zeros_like(own)
     if salts:
         noise = normal_rows(vocabulary["key"], size, *salts) * (data > 0) / np.sqrt(precision)
     terms = data / precision, np.square(own + moves)
     return _Proposal(
         np.hstack([moves, safe, noise], dtype=np.float32),
-        np.array([(slopes * safe * moves).sum(), (penalty * np.square(safe * moves)).sum()]),
+        np.array([(descent * safe * moves).sum(), (penalty * np.square(safe * moves)).sum()]),
         np.array([by_field(vocabulary, by_part(term), len(penalties)) for term in terms]),
     )
 
 
-def _bend(
+def _line_curvature(
     matrix: Csr,
     copies: np.ndarray,
     profiles: np.ndarray,
@@ -181,17 +192,17 @@ def _bend(
     return float((np.square(change @ root.T) * by_column(weights, len(root))).sum(dtype=float))
 
 
-def _share(line: np.ndarray) -> float:
+def _step_length(line: np.ndarray) -> float:
     return min(float(line[0] / (line[1] + _TINY)), 1.0)
 
 
-def _moved(rows: np.ndarray, moves: np.ndarray, share: float, root: np.ndarray) -> np.ndarray:
+def _apply_moves(rows: np.ndarray, moves: np.ndarray, share: float, root: np.ndarray) -> np.ndarray:
     """This much noise gives a feature that is alone on its owners the spread of a full draw."""
     alone, safe, noise = np.hsplit(moves, 3)
     cut = np.float32(share) * safe
     return rows + (cut * alone + np.sqrt(cut * (2 - cut)) * noise) @ np.linalg.inv(root).T
 
 
-def _learned(evidence: np.ndarray, shrinkage: float) -> np.ndarray:
-    """MacKay's fixed point, which leaves a poor start far sooner than draws of the penalties would."""
-    return np.maximum((evidence[0] + 1) / (evidence[1] + 1 / shrinkage), _LEAST_LEARNED)
+def _estimated_penalties(evidence: np.ndarray, shrinkage: float) -> np.ndarray:
+    """Apply MacKay's fixed-point update, which leaves a poor start far sooner than Gibbs draws would."""
+    return np.maximum((evidence[0] + 1) / (evidence[1] + 1 / shrinkage), _MIN_PENALTY)

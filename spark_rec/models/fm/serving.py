@@ -14,19 +14,19 @@ from spark_rec.engine.ids import find
 from spark_rec.engine.routing import lookup
 from spark_rec.engine.tables import Table, column_of
 from spark_rec.models.base import Learned
-from spark_rec.models.factorization.solvers.least_squares import Penalty, folded_in
-from spark_rec.models.factorization.solvers.problems import drawn
-from spark_rec.models.factorization.units import Units
+from spark_rec.models.factorization.scaling import Scaler
+from spark_rec.models.factorization.solvers.least_squares import Penalty, solve_new_users
+from spark_rec.models.factorization.solvers.row_problems import draws_of
 from spark_rec.models.fm.features import KNOWN, describe_saved, dots
-from spark_rec.models.fm.inputs import FEATURES, FMInteractions
-from spark_rec.models.fm.ratings import meetings_of, solve_users
-from spark_rec.models.fm.stochastic import FMSGD
+from spark_rec.models.fm.half_steps import rating_triples, solve_users
+from spark_rec.models.fm.inputs import FEATURES, ContextRecords
+from spark_rec.models.fm.sgd import FMSGD
 from spark_rec.models.trained import TrainedModel
 from spark_rec.ranking.scorers.dense import DenseScorer
 from spark_rec.ranking.scorers.protocols import Scores
 from spark_rec.ranking.scorers.support import supported
 
-_AS_SAVED = Units(0.0, 1.0)
+_AS_SAVED = Scaler(0.0, 1.0)
 _PAIRS = 1 << 14  # scored at a time
 
 
@@ -35,45 +35,45 @@ class Served:
     trained: TrainedModel
 
     @property
-    def units(self) -> Units:
-        return Units(self.trained.shared["mean"], self.trained.shared["spread"])
+    def scaler(self) -> Scaler:
+        return Scaler(self.trained.shared["mean"], self.trained.shared["spread"])
 
     def newcomers(self, features: Blocked[Block], side: int) -> Blocked[Table]:
         """The `rows` of users (0) or items (1) by their `features` alone."""
         own = np.array(self.trained.shared["newcomers"][side], np.float32)
-        described = describe_saved(features, self.trained.tables[FEATURES], self.units)
+        described = describe_saved(features, self.trained.tables[FEATURES], self.scaler)
         return map_blocks(lambda table: table.with_columns({"rows": table["rows"] + own}), described)
 
     def columns(self, rows: Blocked[np.ndarray], newcomers: Blocked[Table]) -> Learned:
-        return self.units.columns(rows) | {KNOWN: column_of(newcomers, KNOWN)}
+        return self.scaler.columns(rows) | {KNOWN: column_of(newcomers, KNOWN)}
 
     def least_squares(
         self, history: Blocked[Block], anchors: Blocked[np.ndarray], penalty: Penalty
     ) -> Blocked[np.ndarray]:
         """Each user's exact optimum, under the `penalty` and the saved precision."""
-        trained, units = self.trained, self.units
+        trained, scaler = self.trained, self.scaler
         rank, precision = len(trained.shared["newcomers"][0]) - 1, trained.shared.get("precision", ())
         if (context_interactions := trained.extras.context_interactions) is None:
-            return folded_in(history, trained.items, units, rank, penalty, precision, anchors)
+            return solve_new_users(history, trained.items, scaler, rank, penalty, precision, anchors)
         problem = map_blocks(penalty.problem, history, anchors, precision)
-        records = FMInteractions.of(units.ratings(context_interactions), trained.extras.context)
+        records = ContextRecords.of(scaler.ratings(context_interactions), trained.extras.context)
         rated = map_blocks(lambda block: block.column_ids, context_interactions)
         items = map_blocks(
-            units.rows, lookup(rated, map_blocks(Table.select, trained.items, "factors", "bias"))
+            scaler.rows, lookup(rated, map_blocks(Table.select, trained.items, "factors", "bias"))
         )
-        contexts = records.values.describe(records.values.start(trained.tables[FEATURES], units, rank))
-        meetings = map_blocks(meetings_of, records.blocks, records.contexts)
-        solved = map_blocks(solve_users, problem, records.blocks, meetings, items, contexts)
-        return map_blocks(lambda part: drawn(part.factors), solved)
+        contexts = records.values.describe(records.values.start(trained.tables[FEATURES], scaler, rank))
+        triples = map_blocks(rating_triples, records.blocks, records.contexts)
+        solved = map_blocks(solve_users, problem, records.blocks, triples, items, contexts)
+        return map_blocks(lambda part: draws_of(part.factors), solved)
 
     def pairwise(
         self, history: Blocked[Block], anchors: Blocked[np.ndarray], descent: FMSGD, rank: int
     ) -> Blocked[np.ndarray]:
         trained = self.trained
         likes = map_blocks(only_likes, trained.extras.context_interactions or history, trained.feedback)
-        records = FMInteractions.of(map_blocks(recency, likes), trained.extras.context)
-        values = records.values.start(trained.tables[FEATURES], self.units, rank)
-        items = map_blocks(self.units.rows, trained.items)
+        records = ContextRecords.of(map_blocks(recency, likes), trained.extras.context)
+        values = records.values.start(trained.tables[FEATURES], self.scaler, rank)
+        items = map_blocks(self.scaler.rows, trained.items)
         return descent.fold_in(
             records, anchors, trained.items, trained.shape.items, items, values, rank, trained.seed
         )

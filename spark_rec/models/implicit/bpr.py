@@ -15,10 +15,10 @@ from typing import Annotated, Literal, Self
 from pydantic import Field
 
 from spark_rec.dataset.dataset import Dataset
-from spark_rec.engine.sgd_pass import Visit
+from spark_rec.engine.sgd_pass import SGDBatch
 from spark_rec.kernels.sgd import samplers
 from spark_rec.kernels.sgd.pairwise import BIAS, LIKES
-from spark_rec.models.implicit.pairwise import Pairwise, evidence
+from spark_rec.models.implicit.pairwise import Pairwise, likes_per_vector
 from spark_rec.ranges import Around, Between
 
 # Harder negatives pull harder in each step, and need a larger penalty to balance them.
@@ -45,18 +45,18 @@ class BPR(Pairwise):
     """`adaptive` draws ranks with about this mean, as a share of the catalog. Less gives harder negatives."""
 
     def with_defaults(self, data: Dataset) -> Self:
-        likes = evidence(data.shape)
+        likes = likes_per_vector(data.shape)
         return self.fill_defaults(
             negatives=min(math.ceil(40 / likes), 8),
             learning_rate=min(likes**-0.5, 0.25),
             reg=_REG[self.sampler] * likes**-0.8,
         )
 
-    def sampler_for(self, visit: Visit) -> samplers.Sampler:
-        negatives = visit.negatives
+    def sampler_for(self, batch: SGDBatch) -> samplers.Sampler:
+        negatives = batch.negatives
         if self.sampler == "popular":
-            weights = visit.items[negatives, LIKES].astype(float) ** self.popularity_exponent
-            return samplers.popular(negatives, weights, visit.seed)
+            weights = batch.items[negatives, LIKES].astype(float) ** self.popularity_exponent
+            return samplers.popular(negatives, weights, batch.seed)
         if self.sampler == "adaptive":
-            return samplers.adaptive(negatives, visit.items[negatives, : BIAS + 1], self.depth, visit.seed)
+            return samplers.adaptive(negatives, batch.items[negatives, : BIAS + 1], self.depth, batch.seed)
         return samplers.Sampler(negatives, self.candidates if self.sampler == "dynamic" else 1)

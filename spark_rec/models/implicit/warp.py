@@ -15,9 +15,9 @@ import numpy as np
 from pydantic import Field
 
 from spark_rec.dataset.dataset import Dataset
-from spark_rec.engine.sgd_pass import Visit
+from spark_rec.engine.sgd_pass import SGDBatch
 from spark_rec.kernels.sgd.samplers import Sampler
-from spark_rec.models.implicit.pairwise import Pairwise, evidence
+from spark_rec.models.implicit.pairwise import Pairwise, likes_per_vector
 from spark_rec.ranges import Around
 
 _SMALL_TABLE = 2000  # likes
@@ -34,7 +34,7 @@ class WARP(Pairwise):
     fewer in a small catalog, where a long search turns up the very items that the user would like."""
 
     def with_defaults(self, data: Dataset) -> Self:
-        likes = evidence(data.shape)
+        likes = likes_per_vector(data.shape)
         return self.fill_defaults(
             candidates=min(2 + data.shape.items // 100, 20),
             negatives=min(math.ceil(22 / likes), 4),
@@ -43,9 +43,9 @@ class WARP(Pairwise):
             reg=0.62 * likes**-0.8 * (1 + _SMALL_TABLE / (_SMALL_TABLE + data.shape.likes)),
         )
 
-    def sampler_for(self, visit: Visit) -> Sampler:
+    def sampler_for(self, batch: SGDBatch) -> Sampler:
         assert self.candidates
-        return Sampler(visit.negatives, self.candidates)
+        return Sampler(batch.negatives, self.candidates)
 
     def hinge(self, catalog: int) -> np.ndarray:
         assert self.candidates

@@ -12,9 +12,9 @@ from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.tables import Table, attach, column_of
 from spark_rec.models.base import Parameters
-from spark_rec.models.factorization.centering import with_typical
+from spark_rec.models.factorization.centering import with_mean_vectors
 from spark_rec.models.factorization.probabilistic import Probabilistic
-from spark_rec.models.factorization.solvers.stochastic import Terms
+from spark_rec.models.factorization.solvers.sgd import RatingTrainer
 from spark_rec.models.social.base import Social
 from spark_rec.models.social.links import raters
 from spark_rec.models.training import Epoch, Initializer
@@ -25,17 +25,23 @@ class LinkedPMF(Social, Probabilistic):
     """Passes over the ratings and the links."""
 
     @abstractmethod
-    def terms(self, data: Dataset, links: Blocked[Block], seed: int, origin: Initializer) -> Terms: ...
+    def trainer(
+        self, data: Dataset, links: Blocked[Block], seed: int, origin: Initializer
+    ) -> RatingTrainer: ...
 
     def linked_epochs(
         self, data: Dataset, links: Blocked[Block], seed: int, origin: Initializer
     ) -> Iterator[Epoch]:
-        for epoch in self.logistic_epochs(data, seed, origin, self.terms(data, links, seed, origin)):
-            yield Epoch(epoch.loss, partial(_typical, epoch, data.users)) if self.center == "none" else epoch
+        for epoch in self.trainer(data, links, seed, origin).train(data, origin, self.iterations, seed):
+            yield (
+                Epoch(epoch.loss, partial(_with_rater_means, epoch, data.users))
+                if self.center == "none"
+                else epoch
+            )
 
 
-def _typical(epoch: Epoch, counts: Blocked[Table]) -> Parameters:
-    """The mean vector is that of the users who have ratings."""
+def _with_rater_means(epoch: Epoch, counts: Blocked[Table]) -> Parameters:
+    """Return the model with its mean vectors, for which only the users with ratings count."""
     learned = epoch.learned()
     factors = column_of(map_blocks(raters, attach(counts, learned.users)), "factors")
-    return replace(with_typical(replace(learned, users={"factors": factors})), users=learned.users)
+    return replace(with_mean_vectors(replace(learned, users={"factors": factors})), users=learned.users)

@@ -1,4 +1,4 @@
-"""Links as the models weigh them."""
+"""Filtering and weighting of the links between users."""
 
 import numpy as np
 
@@ -14,37 +14,37 @@ def raters(users: Table) -> Table:
 
 
 def of_raters(links: Block, history: Block) -> Block:
-    """The links of the users who have ratings."""
+    """Return the links of the users who have ratings."""
     kept = links.where(np.repeat(history.matrix.sizes > 0, links.matrix.sizes))
     return kept.trimmed().rows(links.ids)
 
 
 def to_known(links: Blocked[Block], users: Blocked[Table]) -> tuple[Blocked[Block], Blocked[Table]]:
-    """The links to those of `users`, and the row of `users` for each of their columns. Two rounds."""
+    """Return the links that lead to `users`, and the row of `users` for each column, in two rounds."""
     friends = lookup(map_blocks(lambda block: block.column_ids, links), users)
     return map_blocks(Block.columns, links, ids_of(friends)), friends
 
 
 def strengths(links: Block) -> Block:
-    """Weights of at most 1: those of a user with a larger one count as shares of it."""
+    """Return the links with each user's weights divided by their largest, if that is above 1."""
     matrix, largest = links.matrix, np.ones(len(links.ids), np.float32)
     np.maximum.at(largest, matrix.entry_rows(), matrix.data)
     return links.with_values(matrix.data / np.repeat(largest, matrix.sizes))
 
 
 def normalized(links: Block) -> Block:
-    """Each user's weights add up to 1."""
+    """Return the links with each user's weights scaled to add up to 1."""
     matrix = links.matrix
     return links.with_values(matrix.data / np.repeat(matrix.row_sums(matrix.data), matrix.sizes))
 
 
 def friend_means(links: Block, rows: np.ndarray) -> np.ndarray:
-    """The weighted mean of each user's friends' `rows`, or zeros."""
+    """Return the weighted mean of each user's friends' `rows`, or zeros for a user with no friends."""
     return times(normalized(links).matrix, rows)
 
 
 def count_followers(links: Blocked[Block], users: Blocked[Table]) -> Blocked[np.ndarray]:
-    """How many links lead to each of `users`."""
+    """Return how many links lead to each of `users`."""
     return map_blocks(
         lambda found, table: found.lookup(table.ids)["links"], column_counts(links, "links"), users
     )

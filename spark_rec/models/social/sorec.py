@@ -10,7 +10,8 @@ log odds of a link start from a low level: at even odds, a weak link would push 
 Ma, Yang, Lyu and King, "SoRec: Social Recommendation Using Probabilistic Matrix Factorization", CIKM 2008.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from typing import Annotated
 
 import numpy as np
@@ -20,15 +21,16 @@ from spark_rec.dataset.dataset import Dataset
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.ids import keys_of
-from spark_rec.engine.merging import Moved
-from spark_rec.engine.sgd_pass import Strata, Visit, sgd_pass
-from spark_rec.engine.tables import Table, attach, ids_of
+from spark_rec.engine.merging import LocalUpdate
+from spark_rec.engine.sgd_pass import SGDBatch, Strata, sgd_pass
+from spark_rec.engine.tables import Table, attach, column_of, ids_of
 from spark_rec.kernels.hashing import random_rows
 from spark_rec.kernels.sgd.ratings import BIAS, Rates
 from spark_rec.kernels.sparse import recode
 from spark_rec.models.base import Learned, Parameters
 from spark_rec.models.factorization.solvers.least_squares import Penalty
-from spark_rec.models.factorization.solvers.stochastic import RatingSGD, RatingStep, Terms
+from spark_rec.models.factorization.solvers.sgd import RatingObjective, RatingStep, RatingTrainer
+from spark_rec.models.sgd import SGDPass, SGDState
 from spark_rec.models.social.linked_pmf import LinkedPMF
 from spark_rec.models.social.links import count_followers, strengths, to_known
 from spark_rec.models.trained import TrainedModel
@@ -48,63 +50,60 @@ class SoRec(LinkedPMF):
     link_weight: Annotated[float, Around(10)] = Field(10.0, gt=0)
     """What a link's squared error counts for, beside a rating's."""
 
-    def terms(self, data: Dataset, links: Blocked[Block], seed: int, origin: Initializer) -> Terms:
+    def trainer(self, data: Dataset, links: Blocked[Block], seed: int, origin: Initializer) -> RatingTrainer:
         def fresh(users: Table) -> np.ndarray:
             return random_rows(keys_of(users.ids), self.rank, _START_DEVIATION, seed, 2)
 
         trusted = origin.users("trusted", map_blocks(fresh, data.users))
         friends = attach(data.users, {"trusted": trusted, "followers": count_followers(links, data.users)})
-        return LinkPass(self, self.in_log_odds(data.feedback, data.shape)[0], links, friends, learning=True)
+        return SoRecTrainer(self, self.logistic_objective(data.feedback, data.shape), links, friends)
 
     def linked_fold_in(
         self, history: Blocked[Block], links: Blocked[Block], trained: TrainedModel
     ) -> Learned:
-        descent = self.in_log_odds(trained.feedback, trained.shape)[0]
-        return self.logistic_fold_in(history, trained, LinkPass(self, descent, links, trained.users, False))
+        objective = self.logistic_objective(trained.feedback, trained.shape)
+        return SoRecTrainer(self, objective, links, trained.users).fold_in(history, trained, self.iterations)
 
 
-class LinkPass(Terms):
-    """An SGD pass over the links before each one over the ratings. z moves only while `learning`."""
+class SoRecTrainer(RatingTrainer):
+    """Makes an SGD pass over the links before each pass over the ratings. A fold-in leaves z unchanged."""
 
     def __init__(
-        self, model: SoRec, descent: RatingSGD, links: Blocked[Block], friends: Blocked[Table], learning: bool
+        self, model: SoRec, objective: RatingObjective, links: Blocked[Block], friends: Blocked[Table]
     ) -> None:
-        self.weight, self.learning = model.link_weight / _SPAN**2, learning
+        super().__init__(objective)
+        self.weight = model.link_weight / _SPAN**2
         self.offset = 0.0 if model.center == "none" else _NO_LINK
-        self.descent = replace(descent, penalty=Penalty(0, descent.penalty.shrinkage / self.weight, 0))
-        self.followers = map_blocks(Table.select, friends, "followers")
-        self.rows = self.descent.widened(
-            map_blocks(lambda table: np.pad(table["trusted"], ((0, 0), (0, 1))), friends),
-            map_blocks(lambda table: Table(table.ids, {"interactions": table["followers"]}), friends),
+        pad = replace(objective, penalty=Penalty(0, objective.penalty.shrinkage / self.weight, 0)).pad
+        self.followers = column_of(friends, "followers")
+        self.trusted = map_blocks(
+            lambda table: pad(np.pad(table["trusted"], ((0, 0), (0, 1))), table["followers"]), friends
         )
-        self.strata = Strata.of(
-            map_blocks(_targets, *to_known(links, self.followers)), ids_of(friends), most=1
+        targets = map_blocks(_targets, *to_known(links, map_blocks(Table.select, friends, "followers")))
+        self.link_strata = Strata.of(targets, ids_of(friends), max_strata=1)
+
+    def before_pass(self, state: SGDState) -> SGDPass:
+        rate = self.rates(state).users * self.weight
+        rates = Rates(rate, 0.0 if state.items_fixed else rate, 0.0, 0.0)
+        step = partial(_link_step, RatingStep(rates, self.offset, _SPAN))
+        state.users, self.trusted, _ = sgd_pass(
+            self.link_strata, step, state.users, self.trusted, state.seed, state.epoch
         )
+        return super().before_pass(state)
 
-    def before(self, users: Blocked[np.ndarray], rates: Rates, seed: int, epoch: int) -> Blocked[np.ndarray]:
-        rate = rates.users * self.weight
-        step = LinkStep(RatingStep(Rates(rate, rate * self.learning, 0.0, 0.0), self.offset, _SPAN))
-        users, self.rows, _ = sgd_pass(self.strata, step, users, self.rows, seed, epoch)
-        return users
-
-    def added_to(self, learned: Parameters) -> Parameters:
-        trusted = self.descent.units.columns(self.descent.narrowed(self.rows))["factors"]
-        followers = map_blocks(lambda table: table["followers"], self.followers)
-        return replace(learned, users=learned.users | {"trusted": trusted, "followers": followers})
+    def parameters(self, state: SGDState) -> Parameters:
+        learned = super().parameters(state)
+        trusted = self.objective.scaler.columns(self.objective.unpad(self.trusted))["factors"]
+        return replace(learned, users=learned.users | {"trusted": trusted, "followers": self.followers})
 
 
-@dataclass(frozen=True)
-class LinkStep:
-    """Hides the users' biases, which belong to the ratings, and their penalties, which the ratings pay."""
-
-    step: RatingStep
-
-    def __call__(self, visit: Visit, users: np.ndarray) -> tuple[np.ndarray, Moved, float]:
-        bare = users.copy()
-        bare[:, BIAS:] = 0
-        bare, moved, squares = self.step(visit, bare)
-        bare[:, BIAS:] = users[:, BIAS:]
-        return bare, moved, squares
+def _link_step(step: RatingStep, batch: SGDBatch, users: np.ndarray) -> tuple[np.ndarray, LocalUpdate, float]:
+    """Run `step` without the users' biases and penalties, which belong to the pass over the ratings."""
+    factors = users.copy()
+    factors[:, BIAS:] = 0
+    factors, update, squares = step(batch, factors)
+    factors[:, BIAS:] = users[:, BIAS:]
+    return factors, update, squares
 
 
 def _targets(links: Block, friends: Table) -> Block:

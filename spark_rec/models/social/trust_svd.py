@@ -16,7 +16,6 @@ of User Trust and of Item Ratings", AAAI 2015.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from operator import add, attrgetter
 from typing import Annotated, NamedTuple
 
@@ -26,22 +25,25 @@ from pydantic import Field
 from spark_rec.dataset.dataset import Dataset
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, map_blocks
-from spark_rec.engine.merging import Moved, merge_back
+from spark_rec.engine.merging import LocalUpdate, merge_back
 from spark_rec.engine.routing import column_route, fetch
 from spark_rec.engine.tables import Table
-from spark_rec.kernels.lanes import padded
 from spark_rec.kernels.least_squares.moments import Design
 from spark_rec.kernels.least_squares.products import row_products
-from spark_rec.kernels.sgd.ratings import BIAS, PENALTY, Rates
+from spark_rec.kernels.sgd.ratings import BIAS, PENALTY
 from spark_rec.kernels.sparse import Csr, recode, tally
 from spark_rec.models.base import Learned, Parameters
-from spark_rec.models.factorization.solvers.implicit_vectors import (
-    Implicit,
+from spark_rec.models.factorization.svdpp import (
+    SVDpp,
+    SVDppTrainer,
     implicit_step,
     implicit_sums,
     saved_vectors,
 )
-from spark_rec.models.factorization.svdpp import SVDpp
+from spark_rec.models.sgd import (
+    SGDPass,
+    SGDState,
+)
 from spark_rec.models.social.base import Social
 from spark_rec.models.social.links import count_followers, strengths, to_known
 from spark_rec.models.trained import TrainedModel
@@ -64,7 +66,7 @@ class TrustSVD(Social, SVDpp):
     def linked_epochs(
         self, data: Dataset, links: Blocked[Block], seed: int, origin: Initializer
     ) -> Iterator[Epoch]:
-        return self.descend(data, seed, origin, Trust(self, data, links, origin))
+        return TrustSVDTrainer(self, data, links, origin).train(data, origin, self.iterations, seed)
 
     def linked_fold_in(
         self, history: Blocked[Block], links: Blocked[Block], trained: TrainedModel
@@ -75,17 +77,17 @@ class TrustSVD(Social, SVDpp):
         def offsets(own: Block, linked: Block, friends: Table) -> np.ndarray:
             vectors, ridges = saved_vectors("trusted", spread, friends), self.penalty.ridges(own.matrix.sizes)
             start = np.zeros((len(own.ids), self.width), np.float32)
-            bound = TrustTerms.of(strengths(linked), start, vectors, ridges[:, 0], self.link_weight)
+            bound = PenaltyBound.of(strengths(linked), start, vectors, ridges[:, 0], self.link_weight)
             return implicit_sums(linked, vectors) + bound.centers
 
         social = map_blocks(
             offsets, history, *to_known(links, map_blocks(Table.select, trained.users, "trusted"))
         )
-        return self.anchored(history, trained, map_blocks(add, self.rated_sums(history, trained), social))
+        return self.solve_users(history, trained, map_blocks(add, self.rated_sums(history, trained), social))
 
 
-class TrustTerms(NamedTuple):
-    """The penalty ridge |p - center|^2 of each user."""
+class PenaltyBound(NamedTuple):
+    """Each user's quadratic upper bound on their penalty and their links: ridge |p - center|^2."""
 
     ridges: np.ndarray
     centers: np.ndarray
@@ -93,85 +95,77 @@ class TrustTerms(NamedTuple):
     @classmethod
     def of(
         cls, links: Block, own: np.ndarray, friends: np.ndarray, ridges: np.ndarray, weight: float
-    ) -> "TrustTerms":
-        downhill, curvature = _link_slopes(links.matrix, own, friends, weight)
+    ) -> "PenaltyBound":
+        descent, curvature = _link_gradients(links.matrix, own, friends, weight)
         stiffer = ridges + curvature
-        return cls(stiffer, (downhill + curvature[:, None] * own) / np.maximum(stiffer, 1e-20)[:, None])
+        return cls(stiffer, (descent + curvature[:, None] * own) / np.maximum(stiffer, 1e-20)[:, None])
 
-    def imposed(self, users: np.ndarray, history: Block) -> np.ndarray:
+    def apply_to(self, users: np.ndarray, history: Block) -> np.ndarray:
+        """Return the users' padded rows with these ridges as their penalty."""
         users = users.copy()
         users[:, PENALTY] = self.ridges / np.maximum(history.matrix.sizes, 1)
         return users
 
 
-class Trust(Implicit):
-    """The vectors w beside the vectors y. They close the gap that the step on y leaves."""
+class TrustSVDTrainer(SVDppTrainer):
+    """Learns the vectors w as well as y. The step on w fits what the step on y leaves unexplained."""
 
     def __init__(self, model: TrustSVD, data: Dataset, links: Blocked[Block], origin: Initializer) -> None:
         super().__init__(model, data, origin)
-        self.weight, self.shrinkage = model.link_weight, model.friend_shrinkage
+        self.weight, self.friend_shrinkage = model.link_weight, model.friend_shrinkage
         self.links, self.link_route = map_blocks(strengths, links), column_route(links, data.users)
         self.inward = map_blocks(lambda block: block.matrix.transposed(), self.links)
         self.followers = fetch(self.link_route, count_followers(links, data.users))
-        fresh = map_blocks(lambda table: np.zeros((len(table), model.width), np.float32), data.users)
-        self.trusted = map_blocks(padded, origin.users(partial(saved_vectors, "trusted", self.spread), fresh))
+        self.trusted = self.initial_vectors("trusted", origin.users, data.users)
         self.pending: tuple[Blocked, ...] = ()
 
-    def before(self, users: Blocked[np.ndarray], rates: Rates, seed: int, epoch: int) -> Blocked[np.ndarray]:
-        super().before(users, rates, seed, epoch)
+    def before_pass(self, state: SGDState) -> SGDPass:
+        step, (rated,) = super().before_pass(state)
         friends = fetch(self.link_route, self.trusted)
         social = map_blocks(implicit_sums, self.links, friends)
-        own = map_blocks(_less, users, self.anchors, social)
-        bound = map_blocks(TrustTerms.of, self.links, own, friends, self.ridges, self.weight)
+        own = map_blocks(_factors_minus, state.users, rated, social)
+        bound = map_blocks(PenaltyBound.of, self.links, own, friends, self.ridges, self.weight)
         offsets = map_blocks(add, social, map_blocks(attrgetter("centers"), bound))
-        self.pending = (
-            bound,
-            offsets,
-            map_blocks(_link_step, self.inward, friends, own, self.weight * rates.users),
-        )
-        self.anchors = map_blocks(add, self.anchors, offsets)
-        return map_blocks(TrustTerms.imposed, bound, users, self.history)
+        linked = map_blocks(_link_step, self.inward, friends, own, self.weight * self.rates(state).users)
+        self.pending = bound, offsets, linked
+        state.users = map_blocks(PenaltyBound.apply_to, bound, state.users, self.history)
+        return step, (map_blocks(add, rated, offsets),)
 
-    def after(self, users: Blocked[np.ndarray], rates: Rates, seed: int, epoch: int) -> None:
+    def after_pass(self, state: SGDState, totals: Blocked[float]) -> Blocked[float]:
         (bound, offsets, linked), self.pending = self.pending, ()
-        ridges, step, rows = (
-            map_blocks(attrgetter("ridges"), bound),
-            (rates.users, seed, epoch),
-            attrgetter("rows"),
+        ridges, centers = (map_blocks(attrgetter(name), bound) for name in ("ridges", "centers"))
+        updates = self.update_implicit(state, map_blocks(_factors_minus, state.users, offsets), ridges)
+        rated = map_blocks(implicit_sums, self.history, map_blocks(attrgetter("rows"), updates))
+        targets = map_blocks(_factors_minus, state.users, rated, centers)
+        vectors = map_blocks(attrgetter("rows"), linked), self.followers, self.friend_shrinkage
+        schedule = self.rates(state).users, state.seed, state.epoch
+        summed = map_blocks(implicit_step, self.links, targets, ridges, *vectors, *schedule)
+        both = map_blocks(
+            lambda first, then: LocalUpdate(then.rows, first.steps + then.steps), linked, summed
         )
-        rated = map_blocks(rows, self.approach(map_blocks(_less, users, offsets), ridges, *step))
-        targets = map_blocks(
-            _less,
-            users,
-            map_blocks(implicit_sums, self.history, rated),
-            map_blocks(attrgetter("centers"), bound),
-        )
-        vectors = map_blocks(rows, linked), self.followers, self.shrinkage
-        summed = map_blocks(implicit_step, self.links, targets, ridges, *vectors, *step)
-        both = map_blocks(lambda first, then: Moved(then.rows, first.steps + then.steps), linked, summed)
         self.trusted = merge_back(self.link_route, self.trusted, both)
+        return totals
 
-    def added_to(self, learned: Parameters) -> Parameters:
-        return replace(
-            super().added_to(learned), users=learned.users | {"trusted": self.for_saving(self.trusted)}
-        )
+    def parameters(self, state: SGDState) -> Parameters:
+        learned = super().parameters(state)
+        return replace(learned, users=learned.users | {"trusted": self.for_saving(self.trusted)})
 
 
-def _link_slopes(
+def _link_gradients(
     links: Csr, own: np.ndarray, other: np.ndarray, weight: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each row of `own`, the negative gradient of half the links' term, and a bound on its curvature."""
+    """Return the negative gradient of half the links' term in `own`, and a bound on its curvature."""
     products = row_products(links, Design.of(other, False), own)
     curvature = links.row_sums(recode(links.indices, np.einsum("ij,ij->i", other, other))).astype(np.float32)
     return weight * (products.wanted - products.fitted), weight * curvature
 
 
-def _less(users: np.ndarray, *parts: np.ndarray) -> np.ndarray:
+def _factors_minus(users: np.ndarray, *parts: np.ndarray) -> np.ndarray:
     return users[:, :BIAS] - sum(parts)
 
 
-def _link_step(inward: Csr, friends: np.ndarray, own: np.ndarray, rate: float) -> Moved:
+def _link_step(inward: Csr, friends: np.ndarray, own: np.ndarray, rate: float) -> LocalUpdate:
     """A change of w also changes p the other way, by up to the root of the user's number of friends."""
-    downhill, curvature = _link_slopes(inward, friends, own, rate)
+    descent, curvature = _link_gradients(inward, friends, own, rate)
     curvature += rate * inward.row_sums(np.sqrt(tally(inward.indices, inward.width))[inward.indices])
-    return Moved(friends + downhill / (1 + curvature[:, None]), curvature)
+    return LocalUpdate(friends + descent / (1 + curvature[:, None]), curvature)

@@ -4,19 +4,21 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from spark_rec import BiasedMF, ConfigError, Tucker
 from spark_rec.dataset.feedback import Feedback
 from spark_rec.engine.dataflow import map_blocks
 from spark_rec.engine.ids import keys_of
-from spark_rec.engine.sgd_pass import Visit, numbered
+from spark_rec.engine.sgd_pass import SGDBatch, with_entry_positions
 from spark_rec.engine.tables import Table
 from spark_rec.engine.threads import ThreadEngine
 from spark_rec.kernels.hashing import random_rows
 from spark_rec.models.context import tucker
-from spark_rec.models.context.fitting import TensorStep
-from spark_rec.models.context.values import Values
+from spark_rec.models.context.embeddings import context_sums, embedding_gradients
+from spark_rec.models.context.sgd import tucker_step
+from spark_rec.models.fm.inputs import ContextRecords
 from tests.local import STARS, Local, history, situated
 from tests.models.factorization import test_gradients as plain
 from tests.models.factorization.test_family import exchanges_per_epoch
@@ -157,9 +159,9 @@ def test_small_steps_and_the_summed_slopes_follow_the_gradient(form):
         return plain.objective(p, q, ratings=ratings)
 
     users, items = (plain.wide(point[key], plain.SEEN.sum(axis=axis)) for key, axis in (("p", 1), ("q", 0)))
-    visit = Visit(numbered(block).matrix, items.copy(), np.arange(0), 0)
+    batch = SGDBatch(with_entry_positions(block).matrix, items.copy(), np.arange(0), 0)
     shared = (point[key].astype(np.float32) for key in ("z", "core"))
-    after, moved, slopes = TensorStep(rate)(visit, users, block.matrix.data, contexts, *shared)
+    after, moved, slopes = tucker_step(batch, users, block.matrix.data, contexts, *shared, rate)
     found = {
         "p": plain.narrow(users - after) / rate,
         "q": plain.narrow(items - moved.rows) / rate,
@@ -172,7 +174,7 @@ def test_small_steps_and_the_summed_slopes_follow_the_gradient(form):
 
 def test_the_values_slopes_are_the_transpose_of_their_sums():
     """For a linear map A, that is all of the chain rule: y . A x = A'y . x."""
-    values = Values.of(
+    records = ContextRecords.of(
         history(situated(ROWS[:200], NAMES), STARS).records(ThreadEngine(3, 1 << 30, 1)), NAMES
     )
 
@@ -182,8 +184,12 @@ def test_the_values_slopes_are_the_transpose_of_their_sums():
     def dot(*both):
         return map_blocks(np.vdot, *both).total()
 
-    x, y = map_blocks(drawn, values.table, 0), map_blocks(drawn, values.features, 1)
-    assert dot(y, values.summed(x)) == pytest.approx(dot(values.slopes(y), x), rel=1e-4)
+    context_ids = map_blocks(lambda matrix: Table(pa.array(range(len(matrix)))), records.values.matrix)
+    values, count = records.values, map_blocks(len, records.contexts).total()
+    x, y = map_blocks(drawn, values.vocabulary, 0), map_blocks(drawn, context_ids, 1)
+    assert dot(y, context_sums(values, x, count)) == pytest.approx(
+        dot(embedding_gradients(values, y, count), x), rel=1e-4
+    )
 
 
 def test_rounds_per_epoch_do_not_grow_with_the_blocks():

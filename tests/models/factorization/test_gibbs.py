@@ -7,8 +7,8 @@ from spark_rec import BiasedMF, ConfigError
 from spark_rec.dataset.dataset import Dataset
 from spark_rec.engine.dataflow import map_blocks
 from spark_rec.engine.tables import column_of
-from spark_rec.models.factorization.solvers.averaging import Average, truncation
-from spark_rec.models.factorization.solvers.priors import draw_prior
+from spark_rec.models.factorization.solvers.averaging import SampleAverage, truncation
+from spark_rec.models.factorization.solvers.gibbs_priors import draw_prior
 from tests.local import Local
 from tests.samples import random_ratings
 
@@ -45,7 +45,7 @@ def test_the_average_is_of_predictions_and_keeps_its_rank():
     fitted, rng = Local(BiasedMF(solver="als", iterations=1), RATINGS, blocks=3), np.random.default_rng(0)
     data, basis = Dataset.of(fitted.fitted.history, fitted.feedback), rng.normal(size=(30, 4))
     sizes = [column_of(side, "interactions") for side in (data.users, data.items)]
-    average, predictions = Average(sizes, 2, 4, truncation), []
+    average, predictions = SampleAverage(sizes, 2, 4, truncation), []
 
     def blocked(rows, side):
         return map_blocks(lambda table: rows[table.ids.to_numpy()].astype(np.float32), side)

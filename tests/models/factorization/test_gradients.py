@@ -1,5 +1,7 @@
 """Every solver against the objective as it is written down."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -7,16 +9,22 @@ from spark_rec import BiasedMF
 from spark_rec.dataset.dataset import Dataset
 from spark_rec.engine.half_step import Rows
 from spark_rec.engine.ids import partition_of
-from spark_rec.engine.sgd_pass import Strata, Visit, sgd_pass
-from spark_rec.engine.tables import ids_of
+from spark_rec.engine.sgd_pass import SGDBatch, Strata, sgd_pass
+from spark_rec.engine.tables import column_of, ids_of
 from spark_rec.kernels.sgd.ratings import Rates
-from spark_rec.models.factorization.solvers.batch import Downhill
-from spark_rec.models.factorization.solvers.implicit_vectors import implicit_step
-from spark_rec.models.factorization.solvers.least_squares import LeastSquares, Penalty
-from spark_rec.models.factorization.solvers.problems import Posed, Problem, drawn
-from spark_rec.models.factorization.solvers.stochastic import RatingSGD, RatingStep
-from spark_rec.models.factorization.units import Units
-from spark_rec.models.steps import shuffled
+from spark_rec.models.factorization.scaling import Scaler
+from spark_rec.models.factorization.solvers.batch_gradient import descent_direction
+from spark_rec.models.factorization.solvers.least_squares import Penalty, least_squares
+from spark_rec.models.factorization.solvers.row_problems import (
+    GradientSolver,
+    MomentSolver,
+    RidgeProblem,
+    draws_of,
+    solve_problem,
+)
+from spark_rec.models.factorization.solvers.sgd import RatingObjective, RatingStep, RatingTrainer
+from spark_rec.models.factorization.svdpp import implicit_step
+from spark_rec.models.sgd import shuffled
 from spark_rec.models.training import Initializer
 from tests.local import Local
 from tests.samples import as_dense, csr, random_ratings
@@ -26,7 +34,7 @@ DENSE = as_dense(RATINGS)
 SEEN = DENSE != 0
 RANK, PENALTY = 3, Penalty(0.1, 0.7, 0.4)
 USERS, ITEMS, IMPLICIT = (np.random.default_rng(n).normal(0, 0.5, (n, RANK + 1)) for n in (9, 7, 7))
-DESCENT = RatingSGD(RANK, PENALTY, Units(0, 1))
+OBJECTIVE = RatingObjective(RANK, PENALTY, RatingStep(Rates(0, 0, 0, 0)), Scaler(0, 1), Scaler(0, 1))
 USER_ROWS = Rows(csr(DENSE), SEEN.sum(axis=1), np.arange(9, dtype=np.uint64))
 
 
@@ -46,7 +54,7 @@ def central(function, point):
 
 
 def wide(rows, sizes):
-    return DESCENT._widened(rows.astype(np.float32), sizes)
+    return OBJECTIVE.pad(rows.astype(np.float32), sizes)
 
 
 def narrow(rows):
@@ -54,7 +62,8 @@ def narrow(rows):
 
 
 def test_the_batch_direction_is_the_gradient_over_each_rows_weight():
-    found = Downhill(PENALTY).update(USER_ROWS, USERS.astype(np.float32), ITEMS.astype(np.float32), None)
+    solver = GradientSolver(partial(descent_direction, PENALTY), biased=True)
+    found = solver.update(USER_ROWS, USERS.astype(np.float32), ITEMS.astype(np.float32), None)
     weights = 1.1 * USER_ROWS.sizes[:, None] + [0.7, 0.7, 0.7, 0.4]
     np.testing.assert_allclose(
         -found.factors * weights, central(lambda x: objective(x, ITEMS), USERS), atol=1e-4
@@ -63,10 +72,10 @@ def test_the_batch_direction_is_the_gradient_over_each_rows_weight():
 
 @pytest.mark.parametrize("anchored", [False, True])
 def test_a_least_squares_half_step_zeroes_its_gradient(anchored):
-    solved = LeastSquares(PENALTY).update(USER_ROWS, USERS, ITEMS, None).factors
+    solved = least_squares(PENALTY).update(USER_ROWS, USERS, ITEMS, None).factors
     if anchored:
-        problem = Problem.penalized(PENALTY.ridges(USER_ROWS.sizes), USERS)
-        solved = drawn(Posed().update(USER_ROWS, problem, ITEMS, None).factors)
+        problem = RidgeProblem.penalized(PENALTY.ridges(USER_ROWS.sizes), USERS)
+        solved = draws_of(MomentSolver(solve_problem, True).update(USER_ROWS, problem, ITEMS, None).factors)
     slopes = central(lambda x: objective(x, ITEMS, anchors=anchored * USERS), solved.astype(float))
     np.testing.assert_allclose(slopes, 0, atol=1e-4)
 
@@ -75,8 +84,8 @@ def test_a_least_squares_half_step_zeroes_its_gradient(anchored):
 def test_an_epoch_of_small_steps_follows_the_gradient(span, anchored):
     users, items, rate = wide(USERS, SEEN.sum(axis=1)), wide(ITEMS, SEEN.sum(axis=0)), 1e-4
     anchors = anchored * np.pad(USERS[::-1, :RANK], ((0, 0), (0, 5))).astype(np.float32)
-    visit = Visit(csr(DENSE), items.copy(), np.arange(0), 0)
-    after, moved, _ = RatingStep(Rates(rate, rate, rate, rate), 0.0, span)(visit, users, anchors)
+    batch = SGDBatch(csr(DENSE), items.copy(), np.arange(0), 0)
+    after, moved, _ = RatingStep(Rates(rate, rate, rate, rate), 0.0, span)(batch, users, anchors)
     for before, now, slopes in (
         (users, after, central(lambda x: objective(x, ITEMS, span, anchors[:, :4]), USERS)),
         (items, moved.rows, central(lambda x: objective(USERS, x, span), ITEMS)),
@@ -101,7 +110,7 @@ def test_small_steps_on_the_implicit_vectors_follow_their_gradient():
 def test_strata_equal_serial_sgd_in_the_same_order(blocks):
     fitted = Local(BiasedMF(solver="als", iterations=1), RATINGS, blocks=blocks)
     data, rate, seeds = Dataset.of(fitted.fitted.history, fitted.feedback), 0.05, []
-    start = DESCENT.units.start(Initializer(data), RANK, 0)
+    start = OBJECTIVE.scaler.initial_rows(Initializer(data), RANK, 0)
     user_ids, item_ids = (
         [part.to_numpy() for part in ids_of(side).collect()] for side in (data.users, data.items)
     )
@@ -109,11 +118,12 @@ def test_strata_equal_serial_sgd_in_the_same_order(blocks):
     def whole(rows, ids):
         return np.vstack(rows.collect())[np.argsort(np.concatenate(ids))].astype(float)
 
-    def recorded(visit, users, block):
-        seeds.append((block, visit.seed, visit.matrix))
-        return RatingStep(Rates(rate, rate, rate, rate))(visit, users)
+    def recorded(batch, users, block):
+        seeds.append((block, batch.seed, batch.matrix))
+        return RatingStep(Rates(rate, rate, rate, rate))(batch, users)
 
-    rows = DESCENT.widened(start[0], data.users), DESCENT.widened(start[1], data.items)
+    sizes = (column_of(side, "interactions") for side in (data.users, data.items))
+    rows = RatingTrainer(OBJECTIVE).initial_rows(Initializer(data), 0, *sizes)
     found = sgd_pass(Strata.of(data.history, ids_of(data.items)), recorded, *rows, 0, 0, data.engine.index())
 
     p, q = whole(start[0], user_ids), whole(start[1], item_ids)
@@ -135,8 +145,8 @@ def test_strata_equal_serial_sgd_in_the_same_order(blocks):
                 q[item] += rate * (error * np.append(a[:-1], 1) - (0.1 + shrinkage / SEEN[:, item].sum()) * b)
                 entries += 1
     assert entries == len(RATINGS)
-    np.testing.assert_allclose(whole(DESCENT.narrowed(found[0]), user_ids), p, atol=1e-5)
-    np.testing.assert_allclose(whole(DESCENT.narrowed(found[1]), item_ids), q, atol=1e-5)
+    np.testing.assert_allclose(whole(OBJECTIVE.unpad(found[0]), user_ids), p, atol=1e-5)
+    np.testing.assert_allclose(whole(OBJECTIVE.unpad(found[1]), item_ids), q, atol=1e-5)
 
 
 @pytest.mark.parametrize("task_memory", [1 << 30, 150], ids=["whole rows", "split rows"])
@@ -144,12 +154,12 @@ def test_strata_equal_serial_sgd_in_the_same_order(blocks):
 def test_the_loss_is_the_objective_and_never_rises(solver, task_memory):
     model = BiasedMF(solver=solver, rank=RANK, iterations=8, reg=0.1, shrinkage=0.7, bias_shrinkage=0.4)
     fitted = Local(model, RATINGS, blocks=3, task_memory=task_memory)
-    units, losses = (
-        Units(RATINGS["value"].mean(), RATINGS["value"].std(ddof=0)),
+    scaler, losses = (
+        Scaler(RATINGS["value"].mean(), RATINGS["value"].std(ddof=0)),
         fitted.trained.training["losses"],
     )
     half = objective(
-        units.rows(fitted.users), units.rows(fitted.items), ratings=(DENSE - units.zero) / units.spread
+        scaler.rows(fitted.users), scaler.rows(fitted.items), ratings=(DENSE - scaler.offset) / scaler.spread
     )
     assert losses[-1] == pytest.approx(2 * half / len(RATINGS), rel=1e-4)
     assert losses == sorted(losses, reverse=True)

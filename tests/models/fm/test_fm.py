@@ -13,7 +13,7 @@ import spark_rec as sr
 from spark_rec import FM, BiasedMF
 from spark_rec.dataset.feedback import Feedback
 from spark_rec.engine.tables import Table
-from spark_rec.models.fm import ratings
+from spark_rec.models.fm import half_steps
 from spark_rec.models.fm.features import described
 from spark_rec.models.fm.regression import gradients
 from tests.local import STARS, Local
@@ -216,7 +216,7 @@ def test_rated_items_tell_a_taste_that_the_ratings_do_not(way):
 def test_blocks_and_tiles_change_nothing(way, monkeypatch):
     model, pairs = machine(way, iterations=4), grid([0, 1, 61], [0, 1, 41], hour="day", place="out")
     whole = Local(model, planted(), blocks=1, **EVERYTHING).predict(pairs)
-    monkeypatch.setattr(ratings, "_FEWEST_ROWS", 2)
+    monkeypatch.setattr(half_steps, "_MIN_TILE_ROWS", 2)
     cut = Local(model, planted(), blocks=5, task_memory=600, **EVERYTHING).predict(pairs)
     assert_frame_equal(cut, whole, atol=2e-3)
 

@@ -15,7 +15,7 @@ from spark_rec.kernels.least_squares.normal_equations import gram
 
 
 def truncation(grams: np.ndarray, rank: int) -> np.ndarray:
-    """From P'P and Q'Q, the maps F and G for which (P F) (Q G)' is the best form of P Q' with that rank."""
+    """Given P'P and Q'Q, return F and G such that (P F) (Q G)' best approximates P Q' at this rank."""
     values, vectors = np.linalg.eigh(grams)
     left, right = vectors * np.sqrt(np.maximum(values, 0))[:, None, :]
     x, singular, y = np.linalg.svd(left.T @ right)
@@ -24,7 +24,7 @@ def truncation(grams: np.ndarray, rank: int) -> np.ndarray:
 
 
 def principal(grams: np.ndarray, rank: int) -> np.ndarray:
-    """For tables in which any row may meet any other: one map for all, onto their principal directions."""
+    """Return one projection for all tables, which keeps the products between any two of them."""
     return np.linalg.eigh(grams.sum(axis=0))[1][None, :, ::-1][:, :, :rank]
 
 
@@ -36,11 +36,11 @@ class _Sum(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Average:
+class SampleAverage:
     """A sample has a table of rows for each of `sizes`. A row is `sample_rank` factors and a bias."""
 
     sizes: Sequence[Blocked[np.ndarray]]
-    """How much each row counts, so that the many barely known ones do not take up the rank with noise."""
+    """The weight of each row, which keeps the noise of rarely rated rows from using up the rank."""
     sample_rank: int
     rank: int
     maps: Callable[[np.ndarray, int], np.ndarray]
@@ -48,10 +48,10 @@ class Average:
     count: int = 0
     width: int = 0
 
-    def emptied(self) -> "Average":
+    def emptied(self) -> "SampleAverage":
         return replace(self, sums=None, count=0, width=0)
 
-    def plus(self, *sample: Blocked[np.ndarray]) -> "Average":
+    def plus(self, *sample: Blocked[np.ndarray]) -> "SampleAverage":
         sums = map_blocks(_plus, self.sums, *sample)
         more = replace(self, sums=sums, count=self.count + 1, width=self.width + self.sample_rank)
         return more._truncated() if more.width >= 2 * self.rank else more
@@ -60,7 +60,7 @@ class Average:
         sums = self._truncated().sums
         return [map_blocks(_mean, sums, table, self.count) for table in range(len(self.sizes))]
 
-    def _truncated(self) -> "Average":
+    def _truncated(self) -> "SampleAverage":
         grams = all_reduce(map_blocks(_grams, self.sums, *self.sizes))
         return replace(
             self, sums=map_blocks(_mapped, self.sums, grams, self.maps, self.rank), width=self.rank

@@ -19,21 +19,23 @@ class Logistic(DenseScorer):
     scale: tuple[float, float] = (0.0, 1.0)
 
     def rank(self, excluded: Blocked[Block], eligible: Blocked[pa.Array], size: int) -> Blocked[RankedLists]:
-        return map_blocks(_linked_lists, super().rank(excluded, eligible, size), self.scale)
+        return map_blocks(_lists_to_ratings, super().rank(excluded, eligible, size), self.scale)
 
     def rank_pairs(self, pairs: Blocked[Block], size: int) -> Blocked[RankedLists]:
-        return map_blocks(_linked_lists, super().rank_pairs(pairs, size), self.scale)
+        return map_blocks(_lists_to_ratings, super().rank_pairs(pairs, size), self.scale)
 
     def score(self, users: Blocked[pa.Array], items: Blocked[pa.Array]) -> Blocked[Scores]:
         return map_blocks(
-            lambda found, scale: (_linked(found[0], scale), found[1]), super().score(users, items), self.scale
+            lambda found, scale: (_to_ratings(found[0], scale), found[1]),
+            super().score(users, items),
+            self.scale,
         )
 
 
-def _linked(scores: np.ndarray, scale: tuple[float, float]) -> np.ndarray:
+def _to_ratings(scores: np.ndarray, scale: tuple[float, float]) -> np.ndarray:
     return scale[0] + (scale[1] - scale[0]) * (1 + np.tanh(scores / 2)) / 2
 
 
-def _linked_lists(ranked: RankedLists, scale: tuple[float, float]) -> RankedLists:
-    scores = np.where(ranked.indices >= 0, _linked(ranked.scores, scale), -np.inf)
+def _lists_to_ratings(ranked: RankedLists, scale: tuple[float, float]) -> RankedLists:
+    scores = np.where(ranked.indices >= 0, _to_ratings(ranked.scores, scale), -np.inf)
     return replace(ranked, scores=scores.astype(np.float32))

@@ -1,8 +1,8 @@
 """The half-steps on the users, on the items and on the values of each context column.
 
-Without contexts these are the engine's own. With them, all three parties to a rating meet in its user's
-block, where its moments are summed for whichever party is to move. Sums for items and for context values
-then travel to their homes. A rating has at most one value of a column, so a whole column moves at once.
+Without contexts these are the engine's own. With them, a rating's item and context rows are fetched to its
+user's block, where its moments are summed. The sums for items and for context values are then sent to the
+blocks that own those. A rating has at most one value of a column, so a whole column is solved at once.
 Where a block has few distinct contexts, their moments are summed once and serve every column.
 """
 
@@ -26,32 +26,32 @@ from spark_rec.kernels.lanes import LANES
 from spark_rec.kernels.least_squares.context_normal_equations import ContextMoments, joined, meeting_slices
 from spark_rec.kernels.least_squares.products import times
 from spark_rec.kernels.sparse import Csr
-from spark_rec.models.factorization.solvers.problems import Problem, drawn, solve_side
-from spark_rec.models.fm.inputs import FMInputs, FMInteractions, FMParameters
+from spark_rec.models.factorization.solvers.row_problems import RidgeProblem, draws_of, solve_side
+from spark_rec.models.fm.inputs import ContextRecords, FMInputs, FMParameters
 
-_FEWEST_ROWS = 1024  # that a tile may hold under any memory budget
+_MIN_TILE_ROWS = 1024  # A tile may hold this many under any memory budget.
 
 
-class Ratings(Protocol):
-    """Each step holds the other `rows` still, and gives what its problem solves."""
+class HalfSteps(Protocol):
+    """Each step holds the other `rows` fixed, and returns the solution of its problem."""
 
     def users(self, problem: Blocked[Any], rows: FMParameters) -> tuple[Blocked[np.ndarray], Blocked[float]]:
-        """Also each block's squared errors."""
+        """Return the users' solutions and each block's squared errors."""
 
-    def items(self, problem: Blocked[Problem], rows: FMParameters) -> Blocked[np.ndarray]: ...
+    def items(self, problem: Blocked[RidgeProblem], rows: FMParameters) -> Blocked[np.ndarray]: ...
 
-    def context_values(self, problem: Blocked[Problem], rows: FMParameters) -> Blocked[np.ndarray]:
-        """Only the draws."""
+    def context_values(self, problem: Blocked[RidgeProblem], rows: FMParameters) -> Blocked[np.ndarray]:
+        """Return the context values' draws, without their optima."""
 
 
-def lay_out(inputs: FMInputs) -> Ratings:
+def plan_half_steps(inputs: FMInputs) -> HalfSteps:
     if inputs.records.values.fields:
-        return Situated.of(inputs)
-    return Plain(*inputs.data.sides(inputs.records.blocks, inputs.rank))
+        return ContextHalfSteps.of(inputs)
+    return MatrixHalfSteps(*inputs.data.sides(inputs.records.blocks, inputs.rank))
 
 
 @dataclass(frozen=True)
-class Plain:
+class MatrixHalfSteps:
     user_side: Side
     item_side: Side
 
@@ -61,109 +61,112 @@ class Plain:
     def items(self, problem: Blocked[Any], rows: FMParameters) -> Blocked[np.ndarray]:
         return solve_side(self.item_side, problem, rows.users)[0]
 
-    def context_values(self, problem: Blocked[Problem], rows: FMParameters) -> Blocked[np.ndarray]:
+    def context_values(self, problem: Blocked[RidgeProblem], rows: FMParameters) -> Blocked[np.ndarray]:
         return rows.context_values
 
 
 class _Tile(NamedTuple):
-    """Rows that move together: those of one field, or as many of them as a task has room for moments."""
+    """Rows that are solved together: one field's, or as many of them as a task can hold moments for."""
 
     groups: Blocked[Csr]
     """The ratings of each such row that a block has, or for values, the contexts if those are pooled."""
     route: Blocked[RoutingTable]
     at: Blocked[np.ndarray]
-    """Where the rows stand at home."""
+    """The rows' positions in the blocks that own them."""
 
 
 @dataclass(frozen=True)
-class Situated:
-    records: FMInteractions
-    meetings: Blocked[ContextMoments]
+class ContextHalfSteps:
+    records: ContextRecords
+    triples: Blocked[ContextMoments]
     route: Blocked[RoutingTable]
-    """Of the items."""
+    """The route of the rated items."""
     item_tiles: list[_Tile]
     value_tiles: list[_Tile]
     by_context: Blocked[Csr | None]
     """The ratings of each context, in a block that pools them."""
 
     @classmethod
-    def of(cls, inputs: FMInputs) -> "Situated":
+    def of(cls, inputs: FMInputs) -> "ContextHalfSteps":
         data, records, values = inputs.data, inputs.records, inputs.records.values
-        room = max(data.engine.rows_that_fit((inputs.rank + 2 + LANES) ** 2), _FEWEST_ROWS)
+        capacity = max(data.engine.rows_that_fit((inputs.rank + 2 + LANES) ** 2), _MIN_TILE_ROWS)
         rated, items = map_blocks(lambda block: block.column_ids, records.blocks), ids_of(data.items)
         by_item = map_blocks(lambda block: _grouped(block.matrix.indices, block.matrix.width), records.blocks)
         by_context = map_blocks(_by_context, values.matrix, records.contexts, inputs.rank)
         by_value = map_blocks(_by_value, values.matrix, records.contexts, by_context)
-        item_tiles = _tiles(by_item, rated, items, None, math.ceil(data.shape.items / room))
+        item_tiles = _tiles(by_item, rated, items, None, math.ceil(data.shape.items / capacity))
         value_tiles = [
             tile
             for field, count in values.fields.items()
             for tile in _tiles(
-                by_value, values.ids, ids_of(values.vocabulary), field, math.ceil(count / room)
+                by_value, values.ids, ids_of(values.vocabulary), field, math.ceil(count / capacity)
             )
         ]
         del by_item, by_value
-        meetings, route = map_blocks(meetings_of, records.blocks, records.contexts), plan_route(rated, items)
+        triples, route = (
+            map_blocks(rating_triples, records.blocks, records.contexts),
+            plan_route(rated, items),
+        )
         data.engine.checkpoint()
-        return cls(records, meetings, route, item_tiles, value_tiles, by_context)
+        return cls(records, triples, route, item_tiles, value_tiles, by_context)
 
     def users(self, problem: Blocked[Any], rows: FMParameters) -> tuple[Blocked[np.ndarray], Blocked[float]]:
         items, contexts = fetch(self.route, rows.items), self.records.values.describe(rows.context_values)
-        solved = map_blocks(solve_users, problem, self.records.blocks, self.meetings, items, contexts)
+        solved = map_blocks(solve_users, problem, self.records.blocks, self.triples, items, contexts)
         return map_blocks(lambda part: part.factors, solved), map_blocks(
             lambda part: part.losses.sum(), solved
         )
 
-    def items(self, problem: Blocked[Problem], rows: FMParameters) -> Blocked[np.ndarray]:
+    def items(self, problem: Blocked[RidgeProblem], rows: FMParameters) -> Blocked[np.ndarray]:
         contexts = self.records.values.describe(rows.context_values)
-        absent = map_blocks(
-            lambda block, own: _absent(block.matrix.width, own), self.records.blocks, rows.items
+        no_items = map_blocks(
+            lambda block, own: _zero_rows(block.matrix.width, own), self.records.blocks, rows.items
         )
         both = map_blocks(lambda own: np.hstack([own, own]), rows.items)
         for tile in self.item_tiles:
-            parts = map_blocks(_moments, tile.groups, self.meetings, rows.users, absent, contexts)
+            parts = map_blocks(_moments, tile.groups, self.triples, rows.users, no_items, contexts)
             both = map_blocks(_put, both, tile.at, _solved(tile, problem, parts))
             del parts
             if tile is not self.item_tiles[-1]:
                 both.engine.checkpoint()
         return both
 
-    def context_values(self, problem: Blocked[Problem], rows: FMParameters) -> Blocked[np.ndarray]:
+    def context_values(self, problem: Blocked[RidgeProblem], rows: FMParameters) -> Blocked[np.ndarray]:
         items, values = fetch(self.route, rows.items), rows.context_values
-        pooled = map_blocks(_pooled, self.by_context, self.meetings, rows.users, items)
+        pooled = map_blocks(_pooled, self.by_context, self.triples, rows.users, items)
         for tile in self.value_tiles:
             rest = self.records.values.describe(map_blocks(_put, values, tile.at, 0))
-            parts = map_blocks(_value_moments, tile.groups, pooled, self.meetings, rows.users, items, rest)
-            values = map_blocks(_put, values, tile.at, map_blocks(drawn, _solved(tile, problem, parts)))
+            parts = map_blocks(_value_moments, tile.groups, pooled, self.triples, rows.users, items, rest)
+            values = map_blocks(_put, values, tile.at, map_blocks(draws_of, _solved(tile, problem, parts)))
         return values
 
 
-def _solved(tile: _Tile, problem: Blocked[Problem], parts: Blocked[np.ndarray]) -> Blocked[np.ndarray]:
+def _solved(tile: _Tile, problem: Blocked[RidgeProblem], parts: Blocked[np.ndarray]) -> Blocked[np.ndarray]:
     nothing = map_blocks(lambda at, part: np.zeros((len(at), *part.shape[1:]), np.float32), tile.at, parts)
     sums = add_back(tile.route, nothing, parts)
-    return map_blocks(lambda posed, at, moments: posed[at].solve([moments]).factors, problem, tile.at, sums)
+    return map_blocks(lambda whole, at, moments: whole[at].solve([moments]).factors, problem, tile.at, sums)
 
 
-def meetings_of(block: Block, contexts: np.ndarray) -> ContextMoments:
+def rating_triples(block: Block, contexts: np.ndarray) -> ContextMoments:
     matrix = block.matrix
     return ContextMoments(np.column_stack([matrix.entry_rows(), matrix.indices, contexts]), matrix.data)
 
 
 def solve_users(
-    problem: Any, block: Block, meetings: ContextMoments, items: np.ndarray, contexts: np.ndarray
+    problem: Any, block: Block, triples: ContextMoments, items: np.ndarray, contexts: np.ndarray
 ) -> Any:
-    count = len(meetings.values)
+    count = len(triples.values)
     groups = Csr(block.matrix.indptr, np.arange(count, dtype=np.int32), None, count)
-    return problem.solve(meeting_slices(groups, meetings, (_absent(len(groups), items), items, contexts)))
+    return problem.solve(meeting_slices(groups, triples, (_zero_rows(len(groups), items), items, contexts)))
 
 
-def _absent(count: int, like: np.ndarray) -> np.ndarray:
-    """Rows that leave a party out of the score."""
+def _zero_rows(count: int, like: np.ndarray) -> np.ndarray:
+    """Return rows that leave the user, the item or the context out of the score."""
     return np.zeros((count, like.shape[1]), np.float32)
 
 
 def _grouped(codes: np.ndarray, count: int) -> Csr:
-    """The ratings that have each code."""
+    """Return the ratings that have each code."""
     return Csr(np.arange(len(codes) + 1), codes, None, count).transposed()
 
 
@@ -194,27 +197,27 @@ def _tiles(
     return tiles
 
 
-def _moments(groups: Csr, meetings: ContextMoments, *parties: np.ndarray) -> np.ndarray:
-    """Without their padding, for travel."""
-    size = parties[0].shape[1] + 1
-    return np.concatenate([part[:, :size, :size] for part in meeting_slices(groups, meetings, parties)])
+def _moments(groups: Csr, triples: ContextMoments, *tables: np.ndarray) -> np.ndarray:
+    """Return the moments of each group, without the padding that would make them larger to send."""
+    size = tables[0].shape[1] + 1
+    return np.concatenate([part[:, :size, :size] for part in meeting_slices(groups, triples, tables)])
 
 
 def _pooled(
-    by_context: Csr | None, meetings: ContextMoments, users: np.ndarray, items: np.ndarray
+    by_context: Csr | None, triples: ContextMoments, users: np.ndarray, items: np.ndarray
 ) -> np.ndarray | None:
     if by_context is None:
         return None
-    return _moments(by_context, meetings, users, items, _absent(len(by_context), users))
+    return _moments(by_context, triples, users, items, _zero_rows(len(by_context), users))
 
 
 def _value_moments(
-    groups: Csr, pooled: np.ndarray | None, meetings: ContextMoments, *parties: np.ndarray
+    groups: Csr, pooled: np.ndarray | None, triples: ContextMoments, *tables: np.ndarray
 ) -> np.ndarray:
-    """The last of the `parties` is what the other columns add to each context."""
+    """The last of the `tables` is what the other columns add to each context."""
     if pooled is None:
-        return _moments(groups, meetings, *parties)
-    by_context = joined(pooled, parties[-1]).reshape(len(pooled), -1)
+        return _moments(groups, triples, *tables)
+    by_context = joined(pooled, tables[-1]).reshape(len(pooled), -1)
     return times(groups, by_context).reshape(len(groups), *pooled.shape[1:])
 
 

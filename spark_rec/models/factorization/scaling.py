@@ -24,17 +24,19 @@ _START_LENGTH = 0.3  # of a fresh vector
 
 
 @dataclass(frozen=True)
-class Units:
-    zero: float
+class Scaler:
+    """Converts ratings and rows between their own scale and (rating - offset) / spread."""
+
+    offset: float
     spread: float
     biased: bool = True
 
     def ratings(self, history: Blocked[Block]) -> Blocked[Block]:
-        zero, spread = np.float32(self.zero), np.float32(self.spread)
-        return map_blocks(lambda block: block.with_values((block.matrix.data - zero) / spread), history)
+        offset, spread = np.float32(self.offset), np.float32(self.spread)
+        return map_blocks(lambda block: block.with_values((block.matrix.data - offset) / spread), history)
 
     def rows(self, saved: Table, rank: int | None = None) -> np.ndarray:
-        """The training rows of a saved table, with its first `rank` factors."""
+        """Return the training rows of a saved table, with its first `rank` factors."""
         factors = saved["factors"][:, :rank] / np.float32(self.spread**0.5)
         return np.column_stack([factors, saved["bias"] / np.float32(self.spread)]) if self.biased else factors
 
@@ -48,10 +50,10 @@ class Units:
         }
 
     def parameters(self, users: Blocked[np.ndarray], items: Blocked[np.ndarray]) -> Parameters:
-        return Parameters(self.columns(users), self.columns(items), {"mean": self.zero})
+        return Parameters(self.columns(users), self.columns(items), {"mean": self.offset})
 
-    def start(self, origin: Initializer, rank: int, seed: int) -> Pair:
-        """Short random vectors and no biases, or what an earlier model has."""
+    def initial_rows(self, origin: Initializer, rank: int, seed: int) -> Pair:
+        """Return short random vectors with zero biases, or an earlier model's rows where it has them."""
 
         def fresh(table: Table, side: int) -> np.ndarray:
             rows = random_rows(keys_of(table.ids), rank + self.biased, _START_LENGTH / rank**0.5, seed, side)
@@ -63,3 +65,7 @@ class Units:
             origin.users(saved, map_blocks(fresh, origin.data.users, 0)),
             origin.items(saved, map_blocks(fresh, origin.data.items, 1)),
         )
+
+
+UNSCALED = Scaler(0.0, 1.0)
+"""This converts between rows and saved columns without changing their scale."""

@@ -7,23 +7,23 @@ import numpy as np
 from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.tables import Table, attach
 from spark_rec.models.base import Parameters
-from spark_rec.models.factorization.solvers.averaging import Average
-from spark_rec.models.factorization.solvers.problems import Gradients, mimicking
-from spark_rec.models.factorization.units import Units
+from spark_rec.models.factorization.scaling import Scaler
+from spark_rec.models.factorization.solvers.averaging import SampleAverage
+from spark_rec.models.factorization.solvers.row_problems import GradientProblem, matching_precision
 from spark_rec.models.fm.features import KNOWN, by_field, dots
+from spark_rec.models.fm.half_steps import HalfSteps
 from spark_rec.models.fm.inputs import FEATURES, FMInputs, FMParameters, has_history
-from spark_rec.models.fm.ratings import Ratings
 
 
 def parameters(inputs: FMInputs, rows: FMParameters) -> Parameters:
     described = [inputs.sides[at].describe(rows[2 + at]) for at in range(2)]
-    return _assembled(inputs, inputs.units, rows, described, np.zeros((2, inputs.rank + 1)))
+    return _assembled(inputs, inputs.scaler, rows, described, np.zeros((2, inputs.rank + 1)))
 
 
-def sampled_parameters(inputs: FMInputs, average: Average, ratings: Ratings) -> Parameters:
+def sampled_parameters(inputs: FMInputs, average: SampleAverage, ratings: HalfSteps) -> Parameters:
     """The averaged machine, and the prior under which a least-squares fold-in best mimics it."""
     rows = FMParameters(*average.rows())
-    slopes, _ = ratings.users(map_blocks(Gradients, rows.users), rows)
+    slopes, _ = ratings.users(map_blocks(GradientProblem, rows.users), rows)
     rows, shift, met = _centered(inputs, rows)
     described = [inputs.sides[at].describe(rows[2 + at]) for at in range(2)]
     residuals = [map_blocks(np.subtract, rows[at], described[at]) for at in range(2)]
@@ -31,9 +31,9 @@ def sampled_parameters(inputs: FMInputs, average: Average, ratings: Ratings) -> 
     squares = [map_blocks(np.square, part) for part in (residuals[0], slopes)]
     users, items = inputs.tables
     *newcomers, own, pulls = _means([users, items, users, users], [*residuals, *squares])
-    precision = mimicking(own - newcomers[0] ** 2, pulls)
-    units = replace(inputs.units, zero=inputs.units.zero + inputs.units.spread * shift)
-    learned = _assembled(inputs, units, rows, described, np.array(newcomers))
+    precision = matching_precision(own - newcomers[0] ** 2, pulls)
+    scaler = replace(inputs.scaler, offset=inputs.scaler.offset + inputs.scaler.spread * shift)
+    learned = _assembled(inputs, scaler, rows, described, np.array(newcomers))
     return replace(learned, shared=learned.shared | {"precision": precision.tolist()})
 
 
@@ -87,23 +87,23 @@ def _moved(rows: np.ndarray, own: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 def _assembled(
     inputs: FMInputs,
-    units: Units,
+    scaler: Scaler,
     rows: FMParameters,
     described: list[Blocked[np.ndarray]],
     newcomers: np.ndarray,
 ) -> Parameters:
     """`newcomers` are what the id of a user, and of an item, adds to its features if it has no history."""
     users, items = (
-        units.columns(map_blocks(_whole, inputs.tables[at], rows[at], described[at], newcomers[at]))
+        scaler.columns(map_blocks(_whole, inputs.tables[at], rows[at], described[at], newcomers[at]))
         | {KNOWN: map_blocks(lambda matrix: matrix.sizes, inputs.sides[at].matrix)}
         for at in range(2)
     )
     tables = [
-        attach(map_blocks(Table.select, features.vocabulary), units.columns(part))
+        attach(map_blocks(Table.select, features.vocabulary), scaler.columns(part))
         for features, part in zip(inputs.features, rows[2:], strict=True)
     ]
     joined = map_blocks(lambda *parts: Table.concat(parts).sorted(), *tables)
-    shared = {"mean": units.zero, "spread": units.spread, "newcomers": newcomers.tolist()}
+    shared = {"mean": scaler.offset, "spread": scaler.spread, "newcomers": newcomers.tolist()}
     return Parameters(users, items, shared, {FEATURES: joined})
 
 
