@@ -93,7 +93,8 @@ def test_an_item_that_everyone_has_seen_brings_no_more_factors_than_fit():
     by_user = history([(user, 0) for user in range(500)] + [(1, 1), (2, 1)], EVENTS).blocks(engine)
     side = Side.of(transpose(by_user), ids_of(by_user), rank=8)
     assert sum(rows.matrix.width for rows in side.rows.collect()) == 2
-    assert sum(len(part.indices) for guests in side.guests.collect() for part in guests.values()) == 500
+    split = [part for parts in side.split_row_parts.collect() for part in parts.values()]
+    assert sum(len(part.indices) for part in split) == 500
 
 
 def test_a_sketch_counts_distinct_ids_however_the_rows_are_divided():

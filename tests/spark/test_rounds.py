@@ -38,11 +38,11 @@ def sums_by_block(engine, source):
 
 def test_values_survive_being_cut_into_cells_and_shuffled(monkeypatch):
     monkeypatch.setattr(cells, "CELL_BYTES", 100)
-    parcels = [cells.Message(block, 1, 0, list(range(500 * block))) for block in range(3)]
-    rows = pa.Table.from_batches(cells.pack(parcels, 3))
+    messages = [cells.Message(block, 1, 0, list(range(500 * block))) for block in range(3)]
+    rows = pa.Table.from_batches(cells.pack(messages, 3))
     shuffled = rows.take(np.random.default_rng(0).permutation(len(rows)))
     assert len(rows) > 30
-    assert sorted(cells.unpack(shuffled.to_batches(7))) == parcels
+    assert sorted(cells.unpack(shuffled.to_batches(7))) == messages
 
 
 def test_packing_keeps_nothing_alive():

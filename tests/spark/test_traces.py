@@ -37,7 +37,7 @@ def trace_of(kind, chosen):
 
 def traces(hash_seed):
     done = subprocess.run(
-        [sys.executable, "-m", "tests.engine.test_traces"],
+        [sys.executable, "-m", "tests.spark.test_traces"],
         env=os.environ | {"PYTHONHASHSEED": hash_seed},
         cwd=Path(__file__).parents[2],
         stdout=subprocess.PIPE,
