@@ -18,7 +18,8 @@ _RATINGS = {"rating", "ratings", "stars", "star", "overall", "grade"}
 _COUNTS = {"count", "counts", "cnt", "plays", "playcount", "quantity", "qty", "units", "clicks", "views"}
 _COUNTS |= {"listens", "purchases", "visits", "frequency", "freq", "playtime"}
 _VALUES = {"weight", "value", "score", "rate", "vote", "strength", "preference", "label", "liked"}
-_TIMES = {"timestamp", "ts", "datetime", "date", "time", "epoch", "at", "tstamp", "created", "updated"}
+_TIMES = {"timestamp", "ts", "datetime", "date", "time", "epoch", "at", "tstamp"}
+_WEAK_TIMES = {"created", "updated"}
 _PLAIN_TIMES = {"eventtime", "eventdate", "eventts", "eventdatetime"}
 _EVENTS = r"(event|action|behaviou?r|interaction|activity)(type|name|kind)|event|action|behaviou?r"
 _LINK_ENDS = {
@@ -28,6 +29,21 @@ _LINK_ENDS = {
 _AGGREGATES = {"avg", "average", "mean", "predicted", "helpful"}
 _NEVER_VALUES = {"id", "no", "number", "code", "key", "index", "unnamed", "price", "age", "rank"}
 _NEVER_VALUES |= {"year", "month", "week", "day", "hour", "dt", "part", "partition", "bucket", "shard"}
+_USUAL_EVENTS = {
+    1.0: "view viewed viewitem pageview productview itemview detail pv click clicked selectitem visit open "
+    "play played listen watch watched read",
+    3.0: "cart addtocart addcart addedtocart addtobasket basket begincheckout checkout wishlist "
+    "addtowishlist fav favorite favourite collect save bookmark like liked share comment follow",
+    5.0: "purchase purchased buy bought order ordered transaction booking download rate rating review",
+    0.0: "removefromcart removecart removefromwishlist impression viewitemlist viewcart unlike unfollow",
+    -1.0: "dislike disliked thumbsdown downvote notinterested hide block skip return returned refund cancel",
+}
+EVENT_WEIGHTS = {name: weight for weight, names in _USUAL_EVENTS.items() for name in names.split()}
+
+
+def plain_type(name: str) -> str:
+    """Return the form in which types are compared: `Add to cart`, `addToCart` and `add_to_cart` are one."""
+    return re.sub(r"[\s_-]+", "", name.lower())
 
 
 def words(name: str) -> list[str]:
@@ -50,7 +66,9 @@ def fit(name: str, role: str) -> int:
         if "timestamp" in joined:
             return 3
         return (
-            2 if joined in _TIMES | _PLAIN_TIMES else int(bool(_TIMES & {*parts}) or parts[1:][-1:] == ["on"])
+            2
+            if joined in _TIMES | _PLAIN_TIMES
+            else int(bool((_TIMES | _WEAK_TIMES) & {*parts}) or parts[1:][-1:] == ["on"])
         )
     if role == "event":
         match = re.fullmatch(_EVENTS, joined)
@@ -74,6 +92,12 @@ def is_id_label(name: str) -> bool:
     stems, suffixes = " ".join(_ID_STEMS.values()).split(), "|".join(_ID_SUFFIXES).split("|")
     labels = {stem + suffix for stem in stems if len(stem) > 1 for suffix in suffixes if suffix}
     return words(name)[-1:] == ["id"] or "".join(words(name)) in labels | {"uid", "iid"}
+
+
+def id_label_pattern(role: str) -> str:
+    """Return a pattern for the usual names of a column of user or item ids, such as `product_id`."""
+    stems = "|".join(stem for stem in _ID_STEMS[role].split() if len(stem) > 1)
+    return rf"(?:{stems})[ _-]?(?:id|uuid|no|number|code)|{role}"
 
 
 def is_plain_role(name: str) -> bool:

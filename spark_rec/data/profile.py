@@ -27,7 +27,6 @@ class Reason(Enum):
     OFF_SCALE = "rating outside the scale"
     NO_TYPE = "no event type"
     NO_WEIGHT = "event of weight 0"
-    NO_RATING = "event with no rating that is not the target"
     ZERO_COUNT = "count of 0"
     BAD_TIME = "unreadable timestamp"
     """Such a row is kept, as if it had no timestamp."""
@@ -91,6 +90,8 @@ class Profile:
             if self.skipped[reason]
         }
         summary = {"rows_read": self.rows_read, "rows_kept": self.rows, "skipped": skipped}
+        if blank := sum(rows for kind, rows in self.kinds.items() if kind.is_blank):
+            summary["rows_without_value"] = blank
         if 1 < len(self.histogram) <= _FEW_VALUES:
             summary["values"] = {f"{value:.3g}": rows for value, rows in sorted(self.histogram.items())}
         return summary

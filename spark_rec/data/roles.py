@@ -7,7 +7,16 @@ from dataclasses import dataclass
 
 from pyspark.sql import types as T
 
-from spark_rec.data.names import feedback_hint, fit, is_attribute, may_be_feedback, role_of, words
+from spark_rec.data.names import (
+    EVENT_WEIGHTS,
+    feedback_hint,
+    fit,
+    is_attribute,
+    may_be_feedback,
+    plain_type,
+    role_of,
+    words,
+)
 from spark_rec.data.readers.dialect import ONE_PAIR_PER_ROW
 from spark_rec.data.settings import InputSettings
 from spark_rec.data.table import InputTable
@@ -17,10 +26,10 @@ from spark_rec.settings import nearest
 TEMPORAL = T.DateType | T.TimestampType | T.TimestampNTZType
 
 _NUMBER = re.compile(r"[+-]?[\d.,]+")
-_TIME = re.compile(
-    r"\d{9,19}(\.\d*)?|(19|20)\d\d[01]\d[0-3]\d|\d{1,4}([-/.])\w{1,3}\3\d{1,4}.*"
-    r"|(\w+,? )?(\d\d? [A-Za-z]{3,9}|[A-Za-z]{3,9} \d\d?),? \d{4}.*"
+_DATE = re.compile(
+    r"\d{1,4}([-/.])\w{1,3}\1\d{1,4}([ T,]|$)|(\w+,? )?(\d\d? \w{3,9}|\w{3,9} \d\d?),? \d{4}\b"
 )
+_DIGIT_TIME = re.compile(r"\d{9,19}(\.\d*)?|(19|20)\d\d[01]\d[0-3]\d")
 _LIST = re.compile(r"\[.*,.*\]|\w*\d+([ ,;|] ?\w*\d+){2,}")
 # The ids of Amazon's products and reviewers, of IMDb's titles, and addresses.
 _LOOKS = {"user": re.compile(r"A[0-9A-Z]{9,20}|.+@.+"), "item": re.compile(r"B0[0-9A-Z]{8}|tt\d+")}
@@ -58,7 +67,11 @@ def find_roles(
             finder.roles[role] = found
     finder.by_name(timed) if table.header else finder.by_position()
     roles, feedback = finder.roles, settings.declared_feedback
-    if "item" in roles and _mostly(table.head.get(roles["item"], ()), _LIST.fullmatch):
+    if (
+        "item" in roles
+        and not settings.columns.item
+        and _mostly(table.head.get(roles["item"], ()), _LIST.fullmatch)
+    ):
         raise DataError(f"The column {roles['item']!r} of {table.key} holds several ids. {ONE_PAIR_PER_ROW}")
     if feedback == "events":
         roles.pop("rating", None)
@@ -123,8 +136,12 @@ def _mostly(values: Sequence[str], test: Callable[[str], object]) -> bool:
     return 2 * sum(bool(test(value)) for value in values) > len(values)
 
 
+def holds_dates(table: InputTable, name: str) -> bool:
+    return isinstance(table.types[name], TEMPORAL) or _mostly(table.head.get(name, ()), _DATE.match)
+
+
 def holds_times(table: InputTable, name: str) -> bool:
-    return isinstance(table.types[name], TEMPORAL) or _mostly(table.head.get(name, ()), _TIME.fullmatch)
+    return holds_dates(table, name) or _mostly(table.head.get(name, ()), _DIGIT_TIME.fullmatch)
 
 
 def _holds_numbers(table: InputTable, name: str) -> bool:
@@ -157,11 +174,9 @@ class _Finder:
 
     def _free(self) -> list[str]:
         taken = self.roles.values()
-        return [
-            n
-            for n in self.table.types
-            if n not in taken and (self.table.header or self.table.head.get(n, True))
-        ]
+        table = self.table
+        names = table.types if table.header else [n for n in table.own_columns if table.head.get(n, True)]
+        return [name for name in names if name not in taken]
 
     def _is_open(self, role: str) -> bool:
         return role not in self.roles and getattr(self.settings.columns, role) != ""
@@ -198,6 +213,12 @@ class _Finder:
                 self._guess(
                     role, next((n for n in self._free() if not (role_of(n) or is_attribute(n))), None)
                 )
+        if self._is_open("event") and (name := next(filter(self._holds_event_types, self._free()), None)):
+            self._guess(
+                "event",
+                name,
+                f'The column {name!r} seems to hold event types. If not, set input.columns.event="".',
+            )
         if self._is_open("rating") and feedback != "events":
             self._unnamed_value()
         if self._is_open("timestamp"):
@@ -207,13 +228,20 @@ class _Finder:
             )
             self._timestamp(timed or settles or self.settings.duplicates == "latest")
 
+    def _holds_event_types(self, name: str) -> bool:
+        head = list(map(plain_type, self.table.head.get(name, ())))
+        return len(EVENT_WEIGHTS.keys() & set(head)) > 1 and _mostly(head, EVENT_WEIGHTS.__contains__)
+
     def _unnamed_value(self) -> None:
         """A lone column of numbers may be the feedback, so it is neither used nor ignored in silence."""
         table, feedback = self.table, self.settings.declared_feedback
         numbers = [
             n
             for n in self._free()
-            if _holds_numbers(table, n) and may_be_feedback(n) and not holds_times(table, n)
+            if n not in table.partitions
+            and _holds_numbers(table, n)
+            and may_be_feedback(n)
+            and not holds_times(table, n)
         ]
         # With no head to look at, the scan tells whether a column such as `play_time` holds times.
         least = {name: 1 if not feedback and name not in table.head else 2 for name in numbers}
@@ -231,9 +259,14 @@ class _Finder:
         named = [
             n for n in named if n in table.head or table.types[n] != T.StringType() or words(n) != ["time"]
         ] or named
-        best = _best_named("timestamp", named)
-        if len(best) == 1 and fit(best[0], "timestamp") < 2:
-            best += [n for n in free if n not in best and holds_times(table, n) and may_be_feedback(n)]
+        # A folder's date is often only the day on which its files were written.
+        best = _best_named("timestamp", [name for name in named if name not in table.partitions] or named)
+        if len(best) == 1 and (fit(best[0], "timestamp") < 2 or best[0] in table.partitions):
+            best += [
+                n
+                for n in free
+                if n not in (*best, *table.partitions) and holds_times(table, n) and may_be_feedback(n)
+            ]
         if len(best) == 1:
             self.roles["timestamp"] = best[0]
         elif best and needed:

@@ -1,7 +1,6 @@
 """What each kind of row says: a positive signal, only that the item was seen, or nothing."""
 
 import json
-import re
 import shlex
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -10,27 +9,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from spark_rec.data.names import EVENT_WEIGHTS, plain_type
 from spark_rec.data.profile import MOST_TYPES, Profile, Reason, RowKind, row_kinds
 from spark_rec.data.settings import InputSettings
 from spark_rec.dataset.feedback import Feedback
 from spark_rec.errors import ConfigError, DataError
 from spark_rec.settings import nearest
-
-_USUAL = {
-    1.0: "view viewed viewitem pageview productview itemview detail pv click clicked selectitem visit open "
-    "play played listen watch watched read",
-    3.0: "cart addtocart addcart addedtocart addtobasket basket begincheckout checkout wishlist "
-    "addtowishlist fav favorite favourite collect save bookmark like liked share comment follow",
-    5.0: "purchase purchased buy bought order ordered transaction booking download rate rating review",
-    0.0: "removefromcart removecart removefromwishlist impression viewitemlist viewcart unlike unfollow",
-    -1.0: "dislike disliked thumbsdown downvote notinterested hide block skip return returned refund cancel",
-}
-_WEIGHTS = {name: weight for weight, names in _USUAL.items() for name in names.split()}
-
-
-def _plain(name: str) -> str:
-    """`Add to cart`, `addToCart` and `add_to_cart` are one type."""
-    return re.sub(r"[\s_-]+", "", name.lower())
 
 
 def with_event_types(feedback: Feedback, profile: Profile, settings: InputSettings, where: str) -> Feedback:
@@ -42,9 +26,9 @@ def with_event_types(feedback: Feedback, profile: Profile, settings: InputSettin
             'input.columns.event, or set it to "" if there is none.'
         )
     _check_agrees(feedback, settings)
-    given = {_plain(name): weight for name, weight in (feedback.events | settings.events).items()}
-    weights = {name: given.get(_plain(name), _WEIGHTS.get(_plain(name))) for name in found}
-    if None in weights.values() and len({*map(_plain, found), *given}) > 1:
+    given = {plain_type(name): weight for name, weight in (feedback.events | settings.events).items()}
+    weights = {name: given.get(plain_type(name), EVENT_WEIGHTS.get(plain_type(name))) for name in found}
+    if None in weights.values() and len({*map(plain_type, found), *given}) > 1:
         line = ", ".join(
             f"{json.dumps(name, ensure_ascii=False)} = {1 if w is None else w:g}"
             for name, w in weights.items()
@@ -52,8 +36,8 @@ def with_event_types(feedback: Feedback, profile: Profile, settings: InputSettin
         unknown = ", ".join(repr(name) for name, weight in weights.items() if weight is None)
         raise DataError(
             f"The {where} has event types with no weight: {unknown}. A positive weight is a positive "
-            "signal, 0 drops the row, and a negative weight only marks the item as seen. Adjust these "
-            "weights, and add:\n"
+            "signal, 0 drops the row, and a negative weight only marks the item as seen. If they are no "
+            'event types, set input.columns.event="". Otherwise adjust these weights, and add:\n'
             f"  --set {shlex.quote(f'input.events={{{line}}}')}"
         )
     events = {name: 1.0 if weight is None else weight for name, weight in weights.items()}
@@ -66,9 +50,9 @@ def with_event_types(feedback: Feedback, profile: Profile, settings: InputSettin
     target = (
         settings.target or feedback.target or [name for name, weight in events.items() if weight == top > 0]
     )
-    known = {_plain(name): weight for name, weight in events.items()}
+    known = {plain_type(name): weight for name, weight in events.items()}
     for name in settings.target if settings.target and not feedback.target else ():
-        if known.get(_plain(name), 0) <= 0:
+        if known.get(plain_type(name), 0) <= 0:
             usable = [each for each, weight in events.items() if weight > 0]
             raise DataError(
                 f"input.target names {name!r}, but the {where} has no such type with a positive "
@@ -78,10 +62,14 @@ def with_event_types(feedback: Feedback, profile: Profile, settings: InputSettin
 
 
 def _check_agrees(model: Feedback, settings: InputSettings) -> None:
-    saved = {_plain(name): weight for name, weight in model.events.items()}
-    if any(saved.get(_plain(name), weight) != weight for name, weight in settings.events.items()):
+    saved = {plain_type(name): weight for name, weight in model.events.items()}
+    if any(saved.get(plain_type(name), weight) != weight for name, weight in settings.events.items()):
         raise ConfigError(f"input.events contradicts the model's weights, {model.events}. Train again.")
-    if settings.target and model.target and {*map(_plain, settings.target)} != {*map(_plain, model.target)}:
+    if (
+        settings.target
+        and model.target
+        and {*map(plain_type, settings.target)} != {*map(plain_type, model.target)}
+    ):
         raise ConfigError(f"input.target contradicts the model's, {', '.join(model.target)}. Train again.")
 
 
@@ -100,15 +88,16 @@ def signal_of(kind: RowKind, feedback: Feedback, typed: bool) -> Signal:
     if not typed:
         return Signal(np.nan if kind.is_blank else 1.0)
     if not kind.type:
-        return Signal(dropped=Reason.NO_TYPE)
-    weight, is_target = feedback.events[kind.type], _plain(kind.type) in map(_plain, feedback.target)
+        is_rated = feedback.kind == "ratings" and not kind.is_blank
+        return Signal(dropped=None if is_rated else Reason.NO_TYPE)
+    weight, is_target = feedback.events[kind.type], plain_type(kind.type) in map(plain_type, feedback.target)
     if weight <= 0:
         return Signal(np.nan, dropped=None if weight else Reason.NO_WEIGHT)
     if feedback.kind != "ratings":
         # A view has no quantity, and happened once all the same.
         return Signal(weight, is_target)
     # A rating says more than the type of its event.
-    return Signal(np.nan, dropped=None if is_target else Reason.NO_RATING) if kind.is_blank else Signal()
+    return Signal(np.nan if kind.is_blank else 1.0)
 
 
 def without_dropped(profile: Profile, signals: Mapping[RowKind, Signal]) -> Profile:

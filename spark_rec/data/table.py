@@ -1,6 +1,6 @@
 """A table as it was opened, before its columns have roles, and the scan that gives its raw columns."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -54,7 +54,13 @@ class InputTable:
     origin: TableSource
     header: bool = True
     head: Mapping[str, list[str]] = field(default_factory=dict)
-    """The first non-empty values of each column of text files. They help to find the columns' roles."""
+    """The first non-empty values of the columns of text, where they can be had without a scan."""
+    partitions: Collection[str] = ()
+    """The columns that come from the names of folders. They never get a role by their position."""
+
+    @property
+    def own_columns(self) -> list[str]:
+        return [name for name in self.types if name not in self.partitions]
 
     @property
     def key(self) -> str:

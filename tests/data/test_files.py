@@ -127,7 +127,9 @@ def test_text_files_are_read_by_their_own_headers(load, write, tmp_path):
         ("user,item\n1,a\n", "user,item\n1,a\nitem,user\nb,2\n"),
         ("user,item\n1,a\n", '{"user": 2, "item": "b"}\n'),
         ('{"user": 1, "item": "a"}\n', '{"user": 2, "item_id": "b"}\n'),
-        ('{"user": 1, "item": "a", "rating": 3}\n', '{"user": 2, "item": "b", "note": 4}\n'),
+        ('{"user": 1, "item": "a", "rating": 3}\n', '{"user": 2, "item": "b"}\n' * 30),
+        ("user,item\nu1,i1\n", "col2,col1\ni2,u2\n"),
+        ("user,item\n1,a\n", "user,item\n1,a\nPRODUCT_ID,customer_id\nb,2\n"),
         (pd.DataFrame({"user": [1], "item": [2]}), pd.DataFrame({"user": [1], "item_id": [2]})),
         (pd.DataFrame({"user": [1], "item": [2]}), pd.DataFrame({"user": [1], "item": ["007"]})),
     ],
@@ -168,3 +170,33 @@ def test_losing_over_half_of_the_rows_stops_the_job_unless_it_is_meant(load, wri
     with pytest.raises(DataError, match=r"(?s)6 of the 10 rows.*no user.*no item.*input\.where"):
         load(path)
     assert load(path, where="user is not null").skipped == {"left out by input.where": 3, "no item": 3}
+
+
+def test_a_first_file_with_no_rows_changes_no_role(load, write, tmp_path):
+    write("user,item,rating,created_at\n", "part-0.csv")
+    write("user,item,rating,created_at\n1,a,1,2024-01-01\n1,b,5,2024-01-02\n", "part-1.csv")
+    assert load(tmp_path).summary["columns"]["timestamp"] == "created_at"
+
+
+def test_the_names_of_folders_take_no_role_from_the_files_own_columns(load, write, tmp_path):
+    write("user,item,created_at\n1,a,2024-01-01\n", "named/date=2024-02-01/part.csv")
+    assert load(tmp_path / "named").summary["columns"]["timestamp"] == "created_at"
+    for batch in (1, 2):
+        write(f"{batch},a\n", f"plain/batch={batch}/part.csv")
+    assert load(tmp_path / "plain").rows == [("1", "a"), ("2", "a")]
+
+
+def test_rows_above_a_repeated_header_are_no_titles(load, write):
+    assert len(load(write("u1,i1\nu2,i2\nuser,item\nu3,i3\n")).rows) == 3
+
+
+def test_matches_that_overlap_are_read_once(load, write, tmp_path):
+    write("user,item\n1,a\n", "x/a.csv")
+    assert load(tmp_path / "{x,x/a.csv}").rows == [("1", "a")]
+
+
+def test_ids_that_floats_would_merge_are_refused(load, tmp_path):
+    pq.write_table(pa.table({"user": [2**60, 2**60 + 1], "item": [1, 2]}), tmp_path / "a")
+    pq.write_table(pa.table({"user": [1.0], "item": [1]}), tmp_path / "b")
+    with pytest.raises(DataError, match="too large"):
+        load(tmp_path)

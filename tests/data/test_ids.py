@@ -51,6 +51,7 @@ def test_deny_lists_items_or_pairs(select):
     [
         ("user\n1\n", "no item column"),
         ("item,why\na,b\nc,d,e\n", "ratings.csv, line 3"),
+        ("i1\n1,i2\n2,i3\n3,i3\n", "line 1"),
         ("household_id,item\n0,17\n", "household_id"),
         ("user,item\n1,\n2,\n3,a\n", "2 of the 3 rows of recommend.deny have no item"),
         ('{"item": "a"}\n{"item_id": "b"}\n', "disagree"),

@@ -2,6 +2,7 @@ import re
 import shlex
 from datetime import date
 
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -158,3 +159,19 @@ def test_a_duration_in_a_typed_table_is_asked_about_too(load, spark):
 def test_lists_of_items_are_named_as_the_cause(load, write, text):
     with pytest.raises(DataError, match="one row for each pair"):
         load(write(text))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("user,item,minutes\n1,a,17\n", "'minutes' is feedback"),
+        ("user,item,rating,upload_date,watched\n1,a,4,2019-05-14,2024-06-07\n", "timestamp=watched"),
+        ("user,item,type\n1,a,like\n1,b,dislike\n", "event=type"),
+    ],
+)
+def test_columns_of_text_raise_the_same_doubts_in_every_format(load, write, spark, text, message):
+    path = write(text)
+    parquet = write(pd.read_csv(path, dtype=str).to_parquet(), "rows.parquet")
+    for source in (path, parquet, spark.read.csv(str(path), header=True)):
+        with pytest.raises(DataError, match=message):
+            load(source)

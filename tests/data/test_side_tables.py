@@ -130,7 +130,7 @@ def test_dates_and_many_whole_numbers_are_scaled_unless_they_are_codes(entries, 
 def test_names_tell_the_header_and_the_direction_of_links(header, user):
     dialect = sniff(f"{header}\nann,bob\nbob,eve\n", InputSettings())
     assert dialect.header == header.split(",")
-    table = SimpleNamespace(types=dict.fromkeys(dialect.names), header=True)
+    table = SimpleNamespace(own_columns=dialect.names, header=True)
     assert link_settings(table, InputSettings()).columns.user == user
 
 

@@ -100,6 +100,7 @@ ORDERS = pd.DataFrame(
     [
         ("`stock code` not in ('POST', '7') and USER is not null", ["1"]),
         ("price > 0 and date >= '2024-04-01'", ["1", "2"]),
+        ("price between 0 and 2 and date between '2024-04-01' and '2024-04-30'", ["1"]),
     ],
 )
 def test_a_condition_keeps_the_same_rows_in_every_format(load, write, spark, condition, users):
@@ -111,10 +112,25 @@ def test_a_condition_keeps_the_same_rows_in_every_format(load, write, spark, con
         assert result.skipped == {"left out by input.where": 4 - len(users)}
 
 
-@pytest.mark.parametrize("condition", ["prize > 1", "user = ", "concat(user, item)", "1 = 1; drop table x"])
+@pytest.mark.parametrize(
+    "condition", ["prize > 1", "user = ", "concat(user, item)", "1 = 1; drop table x", "3 > 2"]
+)
 def test_a_condition_that_is_none_is_refused(load, write, condition):
     with pytest.raises(ConfigError, match=r"input\.where"):
         load(write("user,item\n1,a\n"), where=condition)
+
+
+def test_a_condition_compares_text_as_text_and_never_shows_a_cell(load, write):
+    path = write("user,item,order_no,date,phone\n1,a,1152921504606846976,2024-01-01T23:30-05:00,555-0100\n")
+    assert len(load(path, where="date like '2024-01-01%' and order_no <> 1152921504606846977").rows) == 1
+    for condition in ("phone > 0", "item <> 1"):
+        with pytest.raises(DataError, match=r"input\.where.*try_cast") as refusal:
+            load(path, where=condition)
+        assert "555" not in str(refusal.value)
+
+
+def test_a_rating_needs_no_event_type(load, write):
+    assert load(write("user,item,rating,action\n1,a,1,edited\n1,b,5,\n")).skipped == {}
 
 
 def test_a_condition_that_leaves_nothing_says_so(load, write):

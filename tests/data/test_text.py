@@ -190,3 +190,15 @@ def test_a_json_field_that_first_appears_below_the_head_is_not_ignored(load, wri
     assert len(load(write(rows + '{"user": 1, "item": "b", "color": "red"}\n')).rows) == 4001
     with pytest.raises(DataError, match="'event' first appears"):
         load(write(rows + '{"user": 1, "item": "b", "event": "dislike"}\n'))
+
+
+def test_two_stray_quotes_swallow_no_rows(load, write):
+    path = write('user,item,note\n1,a,"great\n2,b,fine\n3,c,a 12"\n')
+    with pytest.raises(DataError, match=r"input\.multiline"):
+        load(path)
+    assert [len(load(path, multiline=spans).rows) for spans in (False, True)] == [3, 1]
+    assert len(load(write('user,item,note\n1,a,"Good.\nFast, cheap, and light"\n')).rows) == 1
+
+
+def test_a_control_character_may_separate_fields_and_a_replacement_character_is_text(load, write):
+    assert load(write("1\x01a\ufffd\n" * 9), separator="\x01").rows == [("1", "a\ufffd")] * 9

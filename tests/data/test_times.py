@@ -60,6 +60,11 @@ def test_zones_fractions_and_mixed_units():
     assert parse(["2024-07-01 08:00", "2024-07-01 12:00Z"], zone="America/New_York") == [noon, noon]
 
 
+def test_abbreviated_zones_and_patterns_with_no_separator():
+    assert parse(["2024-07-01 05:00:00 PDT"]) == [moment("2024-07-01T12:00")]
+    assert parse([12012024, 1122024], "MMddyyyy") == [moment("2024-12-01"), np.inf]
+
+
 def test_what_is_no_time():
     found = parse(["2024-02-30", "2024-13-01", "12:30", "", None, "unknown"])
     assert np.isinf(found[:3]).all() and np.isnan(found[3:]).all()

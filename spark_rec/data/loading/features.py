@@ -12,7 +12,7 @@ from spark_rec.data.parsing import features, values
 from spark_rec.data.parsing.events import time_parser
 from spark_rec.data.parsing.ids import IdColumn, id_columns, refuse_broken_lines
 from spark_rec.data.parsing.times import Reading, TimeParser
-from spark_rec.data.roles import declared_column, listing
+from spark_rec.data.roles import declared_column, holds_dates, listing
 from spark_rec.data.settings import InputSettings
 from spark_rec.data.table import InputTable, TableSource
 from spark_rec.dataset.features import ColumnStats, Feature, FeatureTable, is_total
@@ -42,7 +42,7 @@ def read_features(
         names = [_column(table, feature.column) for feature in known]
         numeric = [feature.kind != "categories" for feature in known]
     kinds = {
-        name: "categories" if not is_number else "dates" if features.holds_dates(table, name) else "numbers"
+        name: "categories" if not is_number else "dates" if holds_dates(table, name) else "numbers"
         for name, is_number in zip(names, numeric, strict=True)
     }
     title = features.title_column(others) if role == "item" else None

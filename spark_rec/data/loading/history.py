@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,7 @@ from spark_rec.data.parsing import values
 from spark_rec.data.parsing.events import EventParser, Findings
 from spark_rec.data.parsing.times import Reading, Times, choose_reading
 from spark_rec.data.profile import Profile, Reason, RowKind
+from spark_rec.data.readers.where import explaining_condition
 from spark_rec.data.roles import Roles, find_roles, listing, unclear_value
 from spark_rec.data.settings import InputSettings, duration, moment
 from spark_rec.data.signals import (
@@ -65,7 +67,7 @@ def read_history(
     parser = EventParser.of(table, roles, settings, types or {})
     columns = roles.columns
     may_settle = "rating" in columns and settings.duplicates in (None, "latest")
-    with reading(table.key):
+    with reading(table.key), explaining_condition(settings):
         source, notes = runner.read(
             parser.scan(table), partial(_parse, parser, clocked or may_settle), narrow=True
         )
@@ -83,7 +85,7 @@ def read_history(
     calendar = _calendar(
         table, roles, profile, settings, time_reading, clocked or (may_settle and repeats == "latest")
     )
-    window = window_of(settings, calendar, profile.rows, table.key, found.now)
+    window = _window(settings, calendar, profile, table.key, found.now)
     timed = timed and 2 * calendar.rows > profile.rows
     profile = without_dropped(profile, signals)
     check_rows(profile, table.origin, settings)
@@ -217,15 +219,16 @@ def _calendar(
     return profile.calendar
 
 
-def window_of(
-    settings: InputSettings, calendar: Calendar, rows: int, key: str, then: float | None = None
+def _window(
+    settings: InputSettings, calendar: Calendar, profile: Profile, key: str, then: float | None
 ) -> Window:
     """`then` is the present of the model that the rows go with, and time does not run back from it."""
     if not settings.time_keys:
         return Window()
-    if rows - calendar.rows > settings.max_malformed * rows or not calendar.rows:
+    rows, untimed = profile.rows + profile.skipped[Reason.UNTIL], profile.rows - calendar.rows
+    if untimed > settings.max_malformed * rows or not calendar.rows:
         raise DataError(
-            f"{settings.time_keys[0]} needs the time of each row, but {rows - calendar.rows:,} of the "
+            f"{settings.time_keys[0]} needs the time of each row, but {untimed:,} of the "
             f"{rows:,} rows of {key} have none. Name the column with input.columns.timestamp."
         )
     if not calendar.has_dates:
@@ -249,7 +252,7 @@ def _check_order(size: Size, key: str) -> None:
         )
 
 
-def _log_read(key: str, rows: int, feedback: Feedback, summary: Mapping[str, Mapping[str, str]]) -> None:
+def _log_read(key: str, rows: int, feedback: Feedback, summary: Mapping[str, Any]) -> None:
     kind: str = feedback.kind
     if feedback.scale:
         kind = f"ratings from {feedback.scale[0]:g} to {feedback.scale[1]:g}, with likes {feedback.likes}"
@@ -263,6 +266,8 @@ def _log_read(key: str, rows: int, feedback: Feedback, summary: Mapping[str, Map
         columns,
         times,
     )
+    if blank := summary.get("rows_without_value"):
+        log.info("%s of those rows have no value", f"{blank:,}")
     if feedback.events and "event" in summary["columns"]:
         weights = ", ".join(f"{name} {weight:g}" for name, weight in feedback.events.items())
         log.info(

@@ -4,7 +4,7 @@ import re
 
 ZONE = (
     r"(?:(?:Z|UTC|GMT|UT)?(?:(?P<sign>[+-])(?P<zone_hour>\d\d?)(?::?(?P<zone_minute>\d\d))?)?"
-    r"|(?P<region>[A-Za-z][\w/+-]*))"
+    r"|(?P<region>[A-Za-z][A-Za-z/_-]*))"
 )
 _YEAR, _NAME, _DAY = r"(?P<year>\d{4}|\d\d)", r"(?P<month_name>[A-Za-z]{3,9})\.?", r"(?P<day>\d\d?)"
 _WEEKDAY = r"(?:[A-Za-z]{3,9},? )?"
@@ -47,7 +47,11 @@ def _translated(token: re.Match[str]) -> str:
     if letter in "ML" and len(text) > 2:
         return _NAME
     if letter in _NUMBERS:
-        return rf"(?P<{_NUMBERS[letter]}>\d{{1,{3 if letter == 'D' else 2}}})"
+        most = 3 if letter == "D" else 2
+        # With no separator, only the number of digits says where a part ends.
+        beside = token.string[max(token.start() - 1, 0) : token.end() + 1].replace(letter, "")
+        least = len(text) if any(map(str.isalpha, beside)) else 1
+        return rf"(?P<{_NUMBERS[letter]}>\d{{{least},{most}}})"
     others = {"S": r"(?P<fraction>\d+)", "a": "(?P<half>[AP]M)", "E": "[A-Za-z]+"} | dict.fromkeys(
         "XxZzOV", ZONE
     )

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from pyspark.sql import types as T
 
 from spark_rec.data.calendar import Calendar
+from spark_rec.data.names import id_label_pattern
 from spark_rec.data.parsing import values
 from spark_rec.data.parsing.ids import IdColumn
 from spark_rec.data.parsing.times import READINGS, Reading, TimeParser, Times
@@ -89,6 +90,8 @@ class EventParser:
             left_out[Reason.WHERE] = int((~wanted).sum())
             rows, broken = rows.filter(wanted), broken[wanted]
         (users, no_user), (items, no_item) = self.user.read(rows), self.item.read(rows)
+        if self.origin.separator:
+            self._refuse_second_header(rows)
         flaws = {Reason.BROKEN_LINE: broken, Reason.NO_USER: no_user, Reason.NO_ITEM: no_item}
         if users.null_count or items.null_count:
             flaws[Reason.FOREIGN_ID] = users.is_null().to_numpy(False) | items.is_null().to_numpy(False)
@@ -124,6 +127,19 @@ class EventParser:
         return parsed if usable.all() else _taken(parsed, np.flatnonzero(usable)), Findings(
             profiles, votes, marks
         )
+
+    def _refuse_second_header(self, rows: pa.Table) -> None:
+        """Files that were concatenated may name, and order, their columns differently."""
+        label = f"(?i)^(?:{id_label_pattern('user')}|{id_label_pattern('item')})$"
+        for name in (self.item.name, self.user.name):
+            if pc.all(pc.ascii_is_decimal(rows[name])).as_py():
+                return
+            rows = rows.filter(pc.match_substring_regex(rows[name], label))
+        if found := positions(rows, np.ones(len(rows), bool), 1):
+            raise DataError(
+                f"{self.origin.key} has a second header, unlike its first, at {self.origin.place(found[0])}. "
+                "Export its parts alike."
+            )
 
     def _screen(
         self, rows: pa.Table, parsed: ParsedEvents, times: np.ndarray | None, flaws: dict[Reason, np.ndarray]

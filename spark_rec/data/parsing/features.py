@@ -10,13 +10,12 @@ from pyspark.sql import types as T
 
 from spark_rec.data.names import words
 from spark_rec.data.parsing import values
-from spark_rec.data.roles import TEMPORAL
+from spark_rec.data.roles import TEMPORAL, holds_dates
 from spark_rec.data.settings import InputSettings
 from spark_rec.data.table import InputTable
 
 _CODES = {"id", "code", "zip", "zipcode", "postcode", "category", "type", "class", "group", "genre", "brand"}
 _NUMBER = re.compile(r"[+-]?(\d[\d., \u00a0\u202f]*|\.\d+)([eE][+-]?\d+)?")
-_DATE = re.compile(r"(\d{1,4}([-/.])\w{1,3}\2\d{2,4}|(\d\d? \w{3,9}|\w{3,9} \d\d?,) \d{4})([ T]\d|$)")
 _TITLES = ("title", "name", "description")
 
 
@@ -41,12 +40,6 @@ def is_numeric(table: InputTable, name: str, settings: InputSettings) -> bool:
         >= 0.8 * len(head)
         > 0
     )
-
-
-def holds_dates(table: InputTable, name: str) -> bool:
-    head = table.head.get(name, ())
-    is_typed = isinstance(table.types[name], TEMPORAL)
-    return is_typed or 2 * sum(bool(_DATE.match(value)) for value in head) > len(head)
 
 
 def category_lists(cells: pa.ChunkedArray) -> pa.Array:

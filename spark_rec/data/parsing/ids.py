@@ -51,6 +51,11 @@ class IdColumn:
         ids, own = rows[self.name].combine_chunks(), self.own
         if pa.types.is_floating(ids.type):
             ids = pc.if_else(pc.is_nan(ids), None, ids)
+            if (pc.max(pc.abs(ids)).as_py() or 0) > (2**53 if ids.type == pa.float64() else 2**24):
+                raise DataError(
+                    f"The column {self.name!r} of {self.key} holds ids as floats, too large to keep their "
+                    "last digits. Export it as whole numbers or text, in every file."
+                )
         try:
             ids = ids.cast(own)
         except pa.ArrowInvalid:
@@ -92,7 +97,7 @@ def id_columns(
     """Find the column of each role in `types`, in a table of ids. Only `optional` roles may be missing."""
     wanted = [role for role in ("user", "item") if role in types]
     required = [role for role in wanted if role not in optional]
-    names = list(table.types)
+    names = list(table.types) if table.header else table.own_columns
     found: dict[str, str] = {}
     if not table.header:
         order = wanted if len(names) >= len(wanted) else required

@@ -25,6 +25,8 @@ _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _MILLISECONDS_FROM = 1e11  # as seconds, the year 5138
 # The numbers that may be yyyyMMdd, perhaps with hours, minutes and seconds, by how many of those they have.
 _DIGIT_DATES = ((1e7, 1e8), (19e8, 21e8), (19e10, 21e10), (19e12, 21e12))
+_ABBREVIATIONS = {"EST": "-5", "EDT": "-4", "CST": "-6", "CDT": "-5", "MST": "-7", "MDT": "-6", "PST": "-8"}
+_ABBREVIATIONS |= {"PDT": "-7", "CEST": "+2", "EEST": "+3", "JST": "+9"}
 _ZEROED = np.array([ord("0") if chr(byte) in "0123456789" else byte for byte in range(256)], np.uint8)
 
 
@@ -126,7 +128,7 @@ class TimeParser:
             if match and not (declared and "leading" in match.re.groupindex):
                 day_first[rows], other = self._dates(match, text, starts[rows], votes)
                 swapped += [] if other is None else [(rows, other)]
-            elif _NUMBER.fullmatch(shape):
+            elif not declared and _NUMBER.fullmatch(shape):
                 numbers[rows] = _floats(pc.replace_substring(cells.take(rows), ",", "."))
             elif "0" in shape:
                 day_first[rows] = np.inf
@@ -209,7 +211,7 @@ def _epoch_seconds(
 
 def _in_utc(local: np.ndarray, zone: str) -> np.ndarray:
     """Convert the times on a zone's clocks. An hour that the clocks repeat is taken as its first."""
-    fixed = re.fullmatch(ZONE, zone, re.IGNORECASE)
+    fixed = re.fullmatch(ZONE, _ABBREVIATIONS.get(zone.upper(), zone), re.IGNORECASE)
     if fixed and not fixed["region"]:
         minutes = 60 * int(fixed["zone_hour"] or 0) + int(fixed["zone_minute"] or 0)
         return local - minutes * (-60 if fixed["sign"] == "-" else 60) if minutes else local

@@ -52,6 +52,8 @@ def numbers(cells: pa.ChunkedArray, decimal: Literal[".", ","] | None) -> tuple[
 def _number(text: str, decimal: str | None, marks: Marks) -> float:
     if text.lower() in MISSING:
         return np.nan
+    if text.lower() in ("true", "false"):
+        return float(text.lower() == "true")
     digits = re.sub(rf"^(-?)[{SIGNS}] ?| ?[{SIGNS}]$", r"\1", unicodedata.normalize("NFKC", text))
     if re.fullmatch(_GROUPS.format(" ") + r"+([.,]\d*)?", digits):
         digits = re.sub(r"\s", "", digits)

@@ -5,9 +5,9 @@ back, at several times the cost. Spark reads every other storage, ORC, and encry
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
@@ -32,14 +32,15 @@ from spark_rec.data.readers.files import (
     spelled_as,
 )
 from spark_rec.data.table import InputTable, TableSource
-from spark_rec.spark.io.failures import unreadable
-from spark_rec.spark.io.file_plans import parquet_columns
+from spark_rec.spark.io.failures import reading, unreadable
+from spark_rec.spark.io.file_plans import only_reads_files, parquet_columns
 from spark_rec.spark.io.files import encrypts_parquet
 from spark_rec.spark.io.scan import FILE, POSITION, Scan, direct_scan, with_position
 from spark_rec.spark.types import arrow_schema, arrow_type, column, spark_type, types_of
 
 # A footer does not tell how long the rows are once they are decoded.
 _NARROW_ROWS, _WIDE_ROWS = 1 << 15, 1 << 11
+_HEAD_ROWS = 500
 _WIDENED = {
     pa.uint8(): pa.int16(),
     pa.uint16(): pa.int32(),
@@ -63,15 +64,44 @@ class _RowGroup(NamedTuple):
     first_row: int
 
 
+class _Head(Mapping[str, list[str]]):
+    """The first values of a table's columns of text, which are read only if something asks for them."""
+
+    def __init__(self, types: Mapping[str, T.DataType], read: Callable[[list[str]], pa.Table]) -> None:
+        self._names = [name for name, kind in types.items() if isinstance(kind, T.StringType)]
+        self._read = read
+
+    @cached_property
+    def _values(self) -> dict[str, list[str]]:
+        rows = self._read(self._names).to_pydict() if self._names else {}
+        return {name: found for name, cells in rows.items() if (found := [cell for cell in cells if cell])}
+
+    def __getitem__(self, name: str) -> list[str]:
+        return (self._values if name in self._names else {})[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+
+def _first_rows(frame: DataFrame, names: list[str]) -> pa.Table:
+    with reading():
+        rows = frame.select(*map(column, names)).take(_HEAD_ROWS)
+    return pa.table({name: [row[at] for row in rows] for at, name in enumerate(names)})
+
+
 def frame_table(frame: DataFrame, key: str = "the DataFrame") -> InputTable:
+    """Open a DataFrame. It is evaluated once, so it has a head only if it does no more than read files."""
     types = types_of(frame.schema)
-    header = not all(map(is_placeholder, frame.columns))
     return InputTable(
         frame.sparkSession,
         types,
         lambda names: frame_scan(frame.select(*map(column, names))),
         TableSource(key),
-        header,
+        not all(map(is_placeholder, frame.columns)),
+        _Head(types, partial(_first_rows, frame)) if only_reads_files(frame) else {},
     )
 
 
@@ -109,12 +139,24 @@ def columnar_table(spark: SparkSession, files: Sequence[File], source: str, key:
         paths = [file.location.local_path for file in files]
         return _parquet_scan(spark, paths, footers, names, {name: types[name] for name in names}, True)
 
+    first = next((at for at, own in enumerate(footers) if any(rows for rows, _ in own.groups)), 0)
+
+    def first_rows(names: list[str]) -> pa.Table:
+        location = files[first].location
+        if not direct:
+            return _first_rows(spark.read.format(source).load(location.for_reader), names)
+        # The scan says what is wrong with a damaged file.
+        with suppress(OSError, pa.ArrowException, StopIteration):
+            return pa.table(next(pq.ParquetFile(location.local_path).iter_batches(_HEAD_ROWS, columns=names)))
+        return pa.table({})
+
     return InputTable(
         spark,
         types,
         scan,
         TableSource(key, [file.name for file in files]),
         not all(map(is_placeholder, types)),
+        _Head({name: kind for name, kind in schemas[first].items() if types.get(name) == kind}, first_rows),
     )
 
 
@@ -148,6 +190,8 @@ def _spark_types(schema: pa.Schema) -> dict[str, T.DataType]:
 def _widest(one: T.DataType, other: T.DataType) -> T.DataType | None:
     if one == other:
         return one
+    if {one, other} == {T.TimestampType(), T.TimestampNTZType()}:
+        return T.TimestampType()
     with suppress(pa.ArrowException):
         schemas = [pa.schema({"": arrow_type(kind)}) for kind in (one, other)]
         return spark_type(pa.unify_schemas(schemas, promote_options="permissive")[0].type)

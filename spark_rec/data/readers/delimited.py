@@ -20,10 +20,11 @@ from spark_rec.data.readers.files import (
     all_columns,
     disagreement,
     for_each_file,
+    head_rows,
     require_columns,
     spelled_as,
 )
-from spark_rec.data.readers.header import DIGITS, usual_width
+from spark_rec.data.readers.header import Row, resembles, usual_width
 from spark_rec.data.readers.text import ParsedBlock, text_scan
 from spark_rec.data.settings import InputSettings
 from spark_rec.data.table import BROKEN, InputTable, TableSource
@@ -47,6 +48,8 @@ class DelimitedLayout:
     quotes_span_lines: bool
     """Whether a quoted field may hold a line break. Otherwise a quote that a line leaves open is a stray."""
     spans_lines: bool
+    trusts_quotes: bool
+    """Whether `input.multiline` says that whatever stands between quotes is one field."""
 
     def parse(self, block: bytes, schema: pa.Schema) -> ParsedBlock:
         places = [self.names.index(spelled_as(name, self.names) or name) for name in schema.names]
@@ -61,6 +64,8 @@ class DelimitedLayout:
             cells = (
                 self._cells(self._requoted(block), places)[0] if has_quotes and trimmed != cells else trimmed
             )
+        if has_quotes and not self.trusts_quotes and len(broken) <= block.count(b"\n"):
+            self._refuse_swallowed_rows(block)
         if has_quotes and mark != self.separator:
             cells = [pc.replace_substring(each, mark, self.separator) for each in cells]
         rows = pa.table([*cells, broken], [*schema.names, BROKEN])
@@ -93,6 +98,18 @@ class DelimitedLayout:
         ends, padding, quoted = self._patterns()
         field = f'(?:{quoted}|[{padding}]*(?:[^"{ends}{padding}][^{ends}]*)?)'
         return bool(pc.match_substring_regex(pa.scalar(block), rf"\A{field}(?:[{ends}]{field})*\z").as_py())
+
+    def _refuse_swallowed_rows(self, block: bytes) -> None:
+        """Two stray quotes, as in `"great` and `a 12"`, would make one field of all the rows between them."""
+        ends, mark = self._patterns()[0], f"\\x{ord(self._mark):02x}"
+        # Prose has a space after a comma, and a row has none.
+        row = f'[^"{ends}]*(?:{mark}(?:[^ "{ends}][^"{ends}]*)?){{{self.width - 1}}}'
+        swallowing = rf'(?:^|[{ends}])"[^"]*\n{row}(?:\r?\n[^"]*)?"(?:[{ends}]|$)'
+        if self.width > 1 and pc.match_substring_regex(pa.scalar(block), swallowing).as_py():
+            raise DataError(
+                f"A quoted field of {self.file} holds lines that look like rows. If its quotes are strays, "
+                "set input.multiline=false. If it is one field, set input.multiline=true."
+            )
 
     def _requoted(self, block: bytes) -> bytes:
         """Remove the padding around fields, and make a stray quote a character of its field."""
@@ -182,12 +199,14 @@ def delimited_table(
 ) -> InputTable:
     first = sniff(head_of(files[0]), settings, key)
 
-    def layout(file: File) -> tuple[DelimitedLayout, bool]:
+    def inspect(file: File) -> tuple[DelimitedLayout, list[Row]]:
         text = head_of(file)
         dialect = first if file is files[0] else sniff(text, settings, key, first)
-        return _layout(file, text, dialect, settings), _starts_with_data(dialect)
+        if titles := dialect.titles:
+            log.info("Passing over %d title row%s of %s", titles, "s" * (titles > 1), file.name)
+        return _layout(file, text, dialect, settings), dialect.rows[: head_rows(files)]
 
-    layouts, plain = map(list, zip(*for_each_file(layout, files), strict=True))
+    layouts, heads = map(list, zip(*for_each_file(inspect, files), strict=True))
     headed = next((at for at, own in enumerate(layouts) if own.header), None)
     main = layouts[headed or 0]
     for at, own in enumerate(layouts):
@@ -197,7 +216,7 @@ def delimited_table(
                 raise disagreement(
                     key, f"{own.file} has {own.width} columns, and {main.file} {len(main.names)}"
                 )
-            if main.header and not plain[at]:
+            if main.header and heads[at] and not resembles(heads[at][0], heads[at][1:] + heads[headed or 0]):
                 raise disagreement(key, f"{own.file} does not start with the header of {main.file}")
             layouts[at] = DelimitedLayout(**vars(own) | {"names": main.names, "header": main.header})
     columns = [own.names for own in layouts]
@@ -213,12 +232,12 @@ def delimited_table(
         require_columns(names, files, columns, key)
         return text_scan(spark, files, layouts, settings.encoding, dict.fromkeys(names, StringType()))
 
-    if first.titles:
-        log.info("Passing over %d title row%s of %s", first.titles, "s" * (first.titles > 1), key)
-    head = {
-        name: [row[at] for row in first.rows if any(row[at : at + 1])]
-        for at, name in enumerate(layouts[0].names)
-    }
+    head: dict[str, list[str]] = {name: [] for name in types}
+    for own, rows in zip(layouts, heads, strict=True):
+        for at, name in enumerate(own.names):
+            head[spelled_as(name, head) or name] += [row[at] for row in rows if any(row[at : at + 1])]
+    # With no header, a column that is always empty only follows a separator at the end of each line.
+    head = {name: values for name, values in head.items() if values or headed is None}
     origin = TableSource(key, [file.name for file in files], main.separator, is_text=True)
     return InputTable(spark, dict(types), scan, origin, headed is not None, head)
 
@@ -237,11 +256,5 @@ def _layout(file: File, text: str, dialect: Dialect, settings: InputSettings) ->
         dialect.skipped_lines,
         quotes_span_lines=breaks is not None and settings.multiline is not False,
         spans_lines=bool(breaks) or "\n" not in text,
+        trusts_quotes=bool(settings.multiline),
     )
-
-
-def _starts_with_data(dialect: Dialect) -> bool:
-    """Whether the first row is surely no header of unknown names: it has digits, or a value that recurs."""
-    first, *rest = dialect.rows or [[]]
-    recurs = any(a == b for row in rest for a, b in zip(first, row, strict=False))
-    return recurs or any(map(DIGITS.search, first))

@@ -12,6 +12,7 @@ from spark_rec.data.readers.header import (
     Row,
     find_start,
     first_full_row,
+    resembles,
     roles_named,
     usual_width,
 )
@@ -82,8 +83,12 @@ def sniff(
     has_header = found if settings.header is None else settings.header
     if has_header is None and not first:
         raise _unclear_header(key)
-    end = start + bool(has_header)
-    return Dialect(separator, start, [0, *lines][end], rows[start] if has_header else None, rows[end:])
+    header, end = rows[start] if has_header else None, start + bool(has_header)
+    # A row that may be data is never passed over. The scan then counts it, or a side table refuses it.
+    may_have_titles = has_header or key in _INTERACTIONS
+    if start and (not may_have_titles or any(resembles(row[:1], rows[end:]) for row in rows[:start])):
+        return Dialect(separator, 0, 0, header, rows[:start] + rows[end:])
+    return Dialect(separator, start, [0, *lines][end], header, rows[end:])
 
 
 def _unclear_header(key: str) -> DataError:

@@ -1,11 +1,12 @@
 """The files of a table: which they are, what their folders' names add, and whether they agree."""
 
 import re
+from collections import ChainMap
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
+from typing import TypeVar, cast
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -71,7 +72,8 @@ def list_files(location: Location, path: str, key: str) -> list[File]:
     if not files:
         note = " Names that start with _ or a period are passed over." * passed_over
         raise DataError(f"{key} is empty: {path}.{note} Check the step that writes it.")
-    return sorted(files, key=lambda file: file.name)
+    # The matches of a glob may overlap.
+    return sorted({file.name: file for file in files}.values(), key=lambda file: file.name)
 
 
 def _is_hidden(entry: Location) -> bool:
@@ -115,6 +117,11 @@ def for_each_file(inspect: Callable[[File], Found], files: Sequence[File]) -> li
 
     with ThreadPoolExecutor(_THREADS) as pool:
         return list(pool.map(guarded, files))
+
+
+def head_rows(files: Sequence[File]) -> int:
+    """Return how many rows of each file go into the table's head."""
+    return max(20, 2000 // len(files))
 
 
 def file_numbers(files: Sequence[File]) -> Callable[[str], int]:
@@ -175,7 +182,15 @@ def with_partitions(table: InputTable, files: Sequence[File]) -> InputTable:
 
     head = {name: [value for value in dict.fromkeys(texts[name]) if value] for name in names}
     return (
-        replace(table, types=table.types | types, scan=scan, head={**table.head, **head}) if names else table
+        replace(
+            table,
+            types=table.types | types,
+            scan=scan,
+            head=ChainMap(head, cast(dict[str, list[str]], table.head)),
+            partitions=names,
+        )
+        if names
+        else table
     )
 
 

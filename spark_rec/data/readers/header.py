@@ -27,6 +27,9 @@ def find_start(rows: list[Row], declared: set[str]) -> TableStart:
     if not rows:
         return TableStart(0, False)
     first = first_full_row(rows)
+    if first == 0 and any(re.search(r"\w@\w+\.", cell) for cell in rows[0]):
+        # No header holds an address.
+        return TableStart(0, False)
     counts = [roles_named(row, declared) for row in rows[:MAX_TITLE_ROWS]]
     # Group names may stand above some of the columns' own.
     grouped = not counts[first] and not all(rows[first]) and any(counts[first + 1 : first + 2])
@@ -41,6 +44,13 @@ def find_start(rows: list[Row], declared: set[str]) -> TableStart:
     )
     unknown_names = not any(map(_NUMBER.fullmatch, row)) and _word_above_numbers(row, below)
     return TableStart(first, len(row) > 1 and (is_corner or unknown_names))
+
+
+def resembles(row: Row, others: list[Row]) -> bool:
+    """Return whether a row is like the data in `others`: it has a number, or a cell of the same shape."""
+    pairs = (pair for other in others for pair in zip(row, other, strict=False))
+    same_shape = any(DIGITS.sub("0", a) == DIGITS.sub("0", b) != "" for a, b in pairs)
+    return same_shape or any(map(_NUMBER.fullmatch, row))
 
 
 def usual_width(rows: list[Row]) -> int:

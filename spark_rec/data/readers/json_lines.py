@@ -14,8 +14,8 @@ import pyarrow.json
 from pyspark.sql import SparkSession
 from pyspark.sql import types as T
 
-from spark_rec.data.names import fit, role_of
-from spark_rec.data.readers.files import File, disagreement, for_each_file
+from spark_rec.data.names import fit, role_of, words
+from spark_rec.data.readers.files import File, disagreement, for_each_file, head_rows
 from spark_rec.data.readers.text import HEAD_BYTES, ParsedBlock, text_scan
 from spark_rec.data.settings import InputSettings
 from spark_rec.data.table import BROKEN, InputTable, TableSource
@@ -24,6 +24,7 @@ from spark_rec.spark.io.scan import FILE, Scan
 
 _OBJECT = re.compile(r'^\s*\[?\s*\{\s*"[^"]+"\s*:', re.MULTILINE)
 _FEW_KEYS = 30  # up to which counting each is faster than listing all
+_FEW_ROWS = 20
 _KEY = re.compile(rb'"([^"\\]+)":')
 
 
@@ -98,10 +99,12 @@ def _converted(value: Any, kind: pa.DataType) -> Any:
 
 @dataclass(frozen=True)
 class _Head:
+    rows: int
     shapes: frozenset[frozenset[str]]
     """The sets of fields that its objects have."""
-    examples: dict[str, list[Any]]
-    """For each field, one value of each kind."""
+    kinds: dict[str, set[str]]
+    """The kinds of value in each field."""
+    first_records: list[dict[str, Any]]
     keys: frozenset[bytes]
     ends_in_cr: bool
 
@@ -114,39 +117,34 @@ def json_table(
     key: str,
 ) -> InputTable:
     def inspect(file: File) -> _Head:
-        records = _records(text := head_of(file), file, key)
-        examples: dict[str, dict[Any, Any]] = defaultdict(dict)
+        records, kinds = _records(text := head_of(file), file, key), defaultdict(set)
         for record in records:
             for name, value in record.items():
-                examples[name][_kind(value)] = value
-        kinds = {name: list(found.values()) for name, found in examples.items()}
-        return _Head(
-            frozenset(map(frozenset, records)),
-            kinds,
-            frozenset(_KEY.findall(text.encode())),
-            "\n" not in text,
-        )
+                kinds[name].add(_kind(value))
+        shapes, keys = frozenset(map(frozenset, records)), frozenset(_KEY.findall(text.encode()))
+        return _Head(len(records), shapes, kinds, records[: head_rows(files)], keys, "\n" not in text)
 
-    heads, values = for_each_file(inspect, files), defaultdict[str, list[Any]](list)
-    for head in heads:
-        for name, examples in head.examples.items():
-            values[name] += examples
-    types = {name: _type_of(name, set(map(_kind, found)), settings) for name, found in values.items()}
+    heads = for_each_file(inspect, files)
+    types = {
+        name: _type_of(name, {kind for head in heads for kind in head.kinds.get(name, ())}, settings, key)
+        for name in dict.fromkeys(name for head in heads for name in head.kinds)
+    }
 
     def scan(wanted: Sequence[str]) -> Scan:
         names = [name for name in wanted if name != FILE]
         for name in names:
-            _refuse_renamed(name, files, heads, key)
+            _require_field(name, files, heads, key)
         keys = frozenset().union(*(head.keys for head in heads))
         layouts = [
             JsonLayout(file.name, keys, head.ends_in_cr) for file, head in zip(files, heads, strict=True)
         ]
         return text_scan(spark, files, layouts, settings.encoding, {name: types[name] for name in names})
 
-    first = _records(head_of(files[0]), files[0], key)
-    shown = {name: [str(row[name]) for row in first if row.get(name) not in (None, "")] for name in types}
+    records = [record for head in heads for record in head.first_records]
+    shown = {name: [str(row[name]) for row in records if row.get(name) not in (None, "")] for name in types}
+    source = TableSource(key, [file.name for file in files], is_text=True)
     return InputTable(
-        spark, types, scan, TableSource(key, [file.name for file in files], is_text=True), head=shown
+        spark, types, scan, source, head={name: found for name, found in shown.items() if found}
     )
 
 
@@ -171,31 +169,34 @@ def _kind(value: Any) -> str:
     return "str" if isinstance(value, int) and abs(value) >= 2**63 else type(value).__name__
 
 
-def _type_of(name: str, kinds: set[str], settings: InputSettings) -> T.DataType:
+def _type_of(name: str, kinds: set[str], settings: InputSettings, key: str) -> T.DataType:
     """Any value can be read as text, so that is the type in case of doubt."""
     kinds = kinds - {"NoneType"}
+    if "dict" in kinds and role_of(name) in ("user", "item"):
+        return T.StructType()
     if kinds == {"bool"}:
         return T.BooleanType()
     if kinds and kinds <= {"list", "floats"}:
         return T.ArrayType(T.DoubleType() if "floats" in kinds else T.StringType())
     if not kinds or kinds - {"int", "float"}:
         return T.StringType()
-    # Ratings and times that are whole in the head may have fractions later.
+    # Ratings, times and features that are whole in the head may have fractions later.
     columns = settings.columns
+    is_feature = key in ("input.users", "input.items") and name not in (columns.user, columns.item)
     measured = name in (columns.rating, columns.timestamp) or fit(name, "rating") or fit(name, "timestamp")
-    return T.DoubleType() if "float" in kinds or measured else T.LongType()
+    is_id = role_of(name) in ("user", "item") or words(name)[-1:] == ["id"]
+    return T.DoubleType() if "float" in kinds or measured or (is_feature and not is_id) else T.LongType()
 
 
-def _refuse_renamed(name: str, files: Sequence[File], heads: Sequence[_Head], key: str) -> None:
-    """Writers leave out null fields, so a missing field counts only if another seems to have its place."""
+def _require_field(name: str, files: Sequence[File], heads: Sequence[_Head], key: str) -> None:
+    """Writers leave out null fields, so a few rows may lack one, unless another field has its role there."""
     beside = {other for head in heads for shape in head.shapes if name in shape for other in shape}
-    having = next(file for file, head in zip(files, heads, strict=True) if name in head.examples)
+    having = next(file for file, head in zip(files, heads, strict=True) if name in head.kinds)
     for file, head in zip(files, heads, strict=True):
-        for other in head.examples:
-            same_role = role_of(other) == role_of(name) is not None or other.lower() == name.lower()
-            if other not in beside and (
-                same_role or (name not in head.examples and role_of(name) and not role_of(other))
-            ):
+        if role_of(name) and name not in head.kinds and head.rows >= _FEW_ROWS:
+            raise disagreement(key, f"{having.name} has the field {name!r}, and {file.name} does not")
+        for other in head.kinds.keys() - beside:
+            if role_of(other) == role_of(name) is not None or other.lower() == name.lower():
                 raise disagreement(
                     key, f"{file.name} has rows with {other!r} where {having.name} has {name!r}"
                 )

@@ -74,7 +74,9 @@ def _files(spark: SparkSession, path: str, settings: InputSettings, key: str) ->
 
     @lru_cache(_HEADS_KEPT)
     def head_of(file: File) -> str:
-        return decoded_head(file.location.head(HEAD_BYTES), settings.encoding, f"{file.name} of {key}")
+        return decoded_head(
+            file.location.head(HEAD_BYTES), settings.encoding, settings.separator, f"{file.name} of {key}"
+        )
 
     def format_of(file: File) -> str | None:
         """None for a file that holds no row."""

@@ -39,6 +39,9 @@ _UNSPLIT = dict.fromkeys(
 )
 _CONTROLS = re.compile(rb"[\x00-\x08\x0e-\x1a]")
 _WIDE = re.compile(rb"\xff\xfe|\xfe\xff|\0\0\xfe\xff|\0{0,3}(?:[\t-~]\0{1,3}){4}")
+# U+FFFD is common in valid text, so bytes that cannot be decoded become a character for private use.
+_REPLACEMENT = "\U0010fffd"
+codecs.register_error(__name__, lambda error: (_REPLACEMENT, getattr(error, "end", 0)))
 
 
 class ParsedBlock(NamedTuple):
@@ -65,13 +68,15 @@ class TextLayout(Protocol):
         """Parse whole rows, the last with no line end, into the columns of `schema`."""
 
 
-def decoded_head(head: bytes, encoding: str, where: str) -> str:
+def decoded_head(head: bytes, encoding: str, separator: str | None, where: str) -> str:
     """Return the whole lines among a file's first bytes. `where` names the file in messages."""
     whole = len(head) < HEAD_BYTES
     if not _is_wide(encoding):
         if _WIDE.match(head):
             raise _wrong_encoding(where, encoding)
-        if len(_CONTROLS.findall(head[:4096])) > max(0.02 * len(head[:4096]), 2):
+        if len(_CONTROLS.findall(head[:4096].replace((separator or ",").encode(), b""))) > max(
+            0.02 * len(head[:4096]), 2
+        ):
             raise DataError(
                 f"{where} is not a text file, nor Parquet or ORC. Export it as CSV or Parquet, with one row "
                 "for each user and item."
@@ -129,14 +134,14 @@ class _Parser:
             if not (block := block.removesuffix(b"\n").removesuffix(b"\r")):
                 continue
             rows, lines, length = layout.parse(block, self.schema)
-            if "\ufffd".encode() in block and any(map(_is_garbled, rows.columns)):
+            if _REPLACEMENT.encode() in block and any(map(_is_garbled, rows.columns)):
                 # Bytes that were replaced could merge two ids. In other columns they do no harm.
                 raise _wrong_encoding(name, self.encoding)
             yield with_position(rows, file, start, lines + line)
             line += length
 
     def _blocks(self, data: Iterable[bytes], spans_lines: bool, name: str) -> Iterator[bytes]:
-        decoder, rest = codecs.getincrementaldecoder(self.encoding)("replace"), b""
+        decoder, rest = codecs.getincrementaldecoder(self.encoding)(__name__), b""
         for some in data:
             if len(rest) > BLOCK_BYTES:
                 end = _last_row_end(rest, spans_lines)
@@ -163,7 +168,7 @@ def _last_row_end(text: bytes, spans_lines: bool) -> int:
 
 def _is_garbled(cells: pa.ChunkedArray) -> bool:
     cells = pc.list_flatten(cells) if pa.types.is_list(cells.type) else cells
-    return pa.types.is_string(cells.type) and bool(pc.any(pc.match_substring(cells, "\ufffd")).as_py())
+    return pa.types.is_string(cells.type) and bool(pc.any(pc.match_substring(cells, _REPLACEMENT)).as_py())
 
 
 def text_scan(

@@ -2,25 +2,27 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.errors import AnalysisException
+from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from spark_rec.data.parsing import values
-from spark_rec.data.parsing.features import holds_dates
 from spark_rec.data.parsing.times import Reading, TimeParser
+from spark_rec.data.roles import holds_dates
 from spark_rec.data.settings import InputSettings
 from spark_rec.data.table import InputTable, TableSource
-from spark_rec.errors import ConfigError
+from spark_rec.errors import ConfigError, DataError
 from spark_rec.spark.execution.workers import map_in_arrow
-from spark_rec.spark.io.failures import in_task
-from spark_rec.spark.io.scan import Batches, Scan
+from spark_rec.spark.io.failures import JvmError, in_task
+from spark_rec.spark.io.file_plans import filter_text
+from spark_rec.spark.io.scan import Batches, Scan, positions
 from spark_rec.spark.types import arrow_schema
 
 WHERE = "_spark_rec_where"
@@ -37,17 +39,13 @@ def scan_where(
     column that it compares with a number holds numbers. The columns `ids` stay as they are spelled.
     """
     condition = str(settings.where)
-    used = [name for name in table.types if name.lower().replace("`", "``") in condition.lower()]
+    plan = _analyzed(table.spark.createDataFrame([], _struct(table.types)), condition, table)
+    if not (used := [name for name in table.types if re.search(_reference(name), plan)]):
+        raise ConfigError(f"input.where names no column of {table.key}. Write a name such as 3 in backticks.")
     scan = table.scan(list(dict.fromkeys([*names, *used])))
-    blank = table.spark.createDataFrame([], _struct(table.types))
-    plan = _analyzed(blank, condition, table)
     types = {name: table.types[name] for name in used}
-    for name in used if table.origin.is_text else ():
-        if name not in ids and isinstance(types[name], T.StringType):
-            if holds_dates(table, name):
-                types[name] = T.TimestampNTZType()
-            elif re.search(rf"cast\({re.escape(name)}#\d+ as (\w*int|float|double|decimal)", plan):
-                types[name] = T.DoubleType()
+    if table.origin.is_text:
+        types |= {name: _compared_as(table, name, plan) for name in used if name not in ids}
     raw = {_RAW.format(at): name for at, name in enumerate(scan.types)}
     if scan.batches is None:
         frame = scan.frame.toDF(*raw).select(
@@ -76,15 +74,49 @@ def scan_where(
     return Scan(frame, {**scan.types, WHERE: T.BooleanType()}, None, scan.settings)
 
 
+@contextmanager
+def explaining_condition(settings: InputSettings) -> Iterator[None]:
+    """Reword the errors that the condition meets in the rows. Spark's own text would show a row's value."""
+    try:
+        yield
+    except (JvmError, PySparkException) as error:
+        found = re.search(r"\[([A-Z_.]+)\][^\n]*SQLSTATE: 22", str(error))
+        if not (settings.where and found):
+            raise
+        raise DataError(
+            f"input.where fails on a row with {found[1]}. Write text in quotes and dates as 2026-03-01, or "
+            "use try_cast or try_divide, which give null for such a row."
+        ) from None
+
+
+def _reference(name: str) -> str:
+    """Return a pattern for a column in the text of a plan."""
+    return rf"(?<!\w)(?i:{re.escape(name)})#\d+"
+
+
+def _compared_as(table: InputTable, name: str, plan: str) -> T.DataType:
+    column = _reference(name)
+    if not isinstance(table.types[name], T.StringType):
+        return table.types[name]
+    as_date = rf"{column} (?:[<>=]|IN )|[<>=] {column}|between\({column}|cast\({column} as (?:date|timestamp)"
+    if holds_dates(table, name) and re.search(as_date, plan):
+        return T.TimestampNTZType()
+    # A double would round a long id.
+    is_long = any(len(value) > 15 and value.isdigit() for value in table.head.get(name, ()))
+    as_number = re.search(
+        rf"(?<!try_)cast\({column} as (?:\w*int|float|double|decimal)|between\({column}, -?\d", plan
+    )
+    return T.DoubleType() if as_number and not is_long else T.StringType()
+
+
 def _struct(types: dict[str, T.DataType]) -> T.StructType:
-    return T.StructType([T.StructField(*each) for each in types.items()])
+    return T.StructType([T.StructField(*field) for field in types.items()])
 
 
 def _analyzed(frame: DataFrame, condition: str, table: InputTable) -> str:
-    """Return the plan of the condition, in which Spark has spelled out its casts."""
+    """Return the condition as Spark has resolved it, with its casts spelled out."""
     try:
-        filtered = frame.where(F.expr(condition))
-        return str(table.spark.sql("EXPLAIN EXTENDED SELECT 1 FROM {rows}", rows=filtered).collect()[0][0])
+        return filter_text(frame.where(F.expr(condition)))
     except AnalysisException as error:
         cause = str(error).strip().partition("\n")[0]
         raise ConfigError(f"input.where is no condition on the columns of {table.key}: {cause}") from None
@@ -99,11 +131,17 @@ def _as_rows(
     origin: TableSource,
     batches: Iterator[pa.RecordBatch],
 ) -> Iterator[pa.RecordBatch]:
-    def typed(cells: pa.ChunkedArray, kind: pa.DataType) -> pa.Array | pa.ChunkedArray:
+    def typed(rows: pa.Table, name: str, kind: pa.DataType) -> pa.Array | pa.ChunkedArray:
+        cells = rows[name]
         if cells.type == kind:
             return origin.without_blanks(cells)
         if pa.types.is_floating(kind):
             numbers = values.numbers(cells, settings.decimal)[0]
+            if found := positions(rows, np.isinf(numbers) & ~origin.broken(rows, ()), 1):
+                raise DataError(
+                    f"input.where compares the column {name!r} with a number, but it holds text at "
+                    f"{origin.place(found[0])}. Put the number in quotes, or use try_cast."
+                )
         else:
             numbers = 1e6 * TimeParser(settings.date_format).parse(cells)[0][reading]
         known = pa.array(numbers, mask=~np.isfinite(numbers))
@@ -113,7 +151,10 @@ def _as_rows(
 
     with in_task():
         for rows in read(batches):
-            columns = [*rows.select(raw.names).columns, *(typed(rows[each.name], each.type) for each in seen)]
+            columns = [
+                *rows.select(raw.names).columns,
+                *(typed(rows, field.name, field.type) for field in seen),
+            ]
             yield from pa.table(columns, [*map(_RAW.format, range(len(raw))), *seen.names]).to_batches(
                 1 << 17
             )

@@ -31,6 +31,21 @@ def parquet_columns(frame: DataFrame) -> tuple[list[Path], list[tuple[str, str]]
     return (_files(frame, relation), sources) if len(sources) == len(frame.schema) else ([], [])
 
 
+def filter_text(filtered: DataFrame) -> str:
+    """Return the analyzed condition of a frame that `where` has made."""
+    plan = filtered._jdf.queryExecution().analyzed()
+    return str(plan.condition().toString() if _is(plan, "Filter") else plan.toString())
+
+
+def only_reads_files(frame: DataFrame) -> bool:
+    """Return whether a frame is no more than some columns of files, so that a look at it computes nothing."""
+    plan = frame._jdf.queryExecution().optimizedPlan()
+    if not _is(plan, "Project"):
+        return _reads_files(plan)
+    columns = (column.child() if _is(column, "Alias") else column for column in items(plan.projectList()))
+    return _reads_files(plan.child()) and all(_is(column, "AttributeReference") for column in columns)
+
+
 def _reads_files(plan: Any) -> bool:
     return _is(plan, "LogicalRelation") and _class_of(plan.relation()).endswith(".HadoopFsRelation")
 

@@ -11,11 +11,12 @@ from importlib import import_module
 from typing import Any
 
 from pyspark import SparkConf, SparkContext
+from pyspark.logger import PySparkLogger
 from pyspark.sql import SparkSession
 
 from spark_rec.environment import is_referenced
 from spark_rec.progress import stage
-from spark_rec.spark.session.compiler import compile_lightly
+from spark_rec.spark.session.compiler import LATE_COMPILATION, compile_lightly
 from spark_rec.spark.session.daemon import ALLOCATOR, standby
 from spark_rec.spark.session.launch import JVM_FLAGS, own_jvm
 from spark_rec.spark.session.machine import is_local_master
@@ -25,7 +26,7 @@ from spark_rec.spark.session.submitted import is_submitted
 log = logging.getLogger(__name__)
 
 _EVERYWHERE = {
-    "spark.log.level": "OFF",
+    "spark.log.level": "WARN",
     "spark.ui.showConsoleProgress": "false",
     # pandas writes timestamps in nanoseconds, which Spark otherwise refuses to read.
     "spark.sql.legacy.parquet.nanosAsLong": "true",
@@ -37,6 +38,8 @@ _EVERYWHERE = {
     "spark.python.sql.dataFrameDebugging.enabled": "false",
 }
 _LOCAL = {
+    # On one machine, Spark's warnings are about its own set-up. On a cluster they tell of lost executors.
+    "spark.log.level": "OFF",
     # No port is open beyond loopback, and the web UI, which has no password, stays off.
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
@@ -61,6 +64,9 @@ def open_session(
         with stage("Starting Spark"):
             workers = stack.enter_context(standby()) if workers is None else workers
             submitted = is_submitted()
+            # PySpark would log a failed query's message, which may quote a row of the input.
+            for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+                PySparkLogger.getLogger(name).disabled = True
             # PySpark imports pandas before its first Arrow query. The wait for the JVM hides that.
             threading.Thread(target=import_module, args=["pandas"]).start()
             if submitted:
@@ -94,7 +100,7 @@ def _settings(options: Mapping[str, str], workers: Mapping[str, str], submitted:
         defaults |= {**_LOCAL, **workers}
         os.environ["PYSPARK_PYTHON"] = sys.executable
     elif not _has_flags(conf, "executor"):
-        defaults["spark.executor.extraJavaOptions"] = " ".join(JVM_FLAGS)
+        defaults["spark.executor.extraJavaOptions"] = " ".join([*JVM_FLAGS, *LATE_COMPILATION])
     jvm: Any = SparkContext._jvm
     if jvm.Thread.currentThread().getContextClassLoader().getResource("hive-site.xml"):
         defaults["spark.sql.catalogImplementation"] = "hive"

@@ -1,4 +1,4 @@
-"""Keeping the JVM's compilers off the cores that the kernels need."""
+"""Keeping the JIT compilers of a cluster's JVMs off the cores that the kernels need."""
 
 import json
 import tempfile
@@ -8,7 +8,7 @@ from typing import Any
 from py4j.protocol import Py4JJavaError
 from pyspark import SparkContext
 
-PATIENT = [
+LATE_COMPILATION = [
     "-XX:Tier3InvocationThreshold=2000",
     "-XX:Tier3MinInvocationThreshold=1000",
     "-XX:Tier3CompileThreshold=10000",
@@ -17,7 +17,7 @@ PATIENT = [
     "-XX:Tier4CompileThreshold=300000",
     "-XX:Tier4BackEdgeThreshold=400000",
 ]
-"""Options for a JVM that has yet to start. Its compilers wait for code that is truly hot."""
+"""Options for an executor's JVM, whose compilers then wait for code that is truly hot."""
 
 
 def compile_lightly() -> None:

@@ -19,13 +19,12 @@ from pyspark.java_gateway import launch_gateway
 
 from spark_rec.errors import SparkRecError
 from spark_rec.spark.session.class_archive import class_archive
-from spark_rec.spark.session.compiler import PATIENT
 from spark_rec.spark.session.daemon import ALLOCATOR
 from spark_rec.spark.session.machine import machine_memory
 
 # Only what the JVM needs at its start goes on its command line, where other users could read a secret.
 _AT_LAUNCH = re.compile(r"spark\.(master|driver\.|jars|files|archives|submit\.|kerberos\.)")
-JVM_FLAGS = ["-XX:+IgnoreUnrecognizedVMOptions", "-XX:+UseTransparentHugePages", *PATIENT]
+JVM_FLAGS = ["-XX:+IgnoreUnrecognizedVMOptions", "-XX:+UseTransparentHugePages"]
 _INSTALL_JAVA = (
     "Spark needs Java 17 or 21. Install it (Debian or Ubuntu: apt install openjdk-17-jre-headless; macOS: "
     "brew install openjdk@17; conda: conda install openjdk=17), and set JAVA_HOME if it is not on the PATH."
