@@ -1,12 +1,16 @@
 """The base of every section of the job file, and the wording of its refusals."""
 
+import re
 from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
 from difflib import get_close_matches
 from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from spark_rec.errors import ConfigError
+
+_UNITS = {"hour": 3600, "day": 86_400, "week": 7 * 86_400, "month": 30 * 86_400, "year": 365 * 86_400}
 
 
 class Settings(BaseModel):
@@ -51,3 +55,17 @@ def nearest(name: str, valid: Iterable[str], prefix: str = "") -> str:
     if close := get_close_matches(name.lower(), valid, n=1):
         return f"Did you mean {prefix}{close[0]}?"
     return f"Choose from: {', '.join(prefix + each for each in valid)}."
+
+
+def duration(text: str) -> float | None:
+    """The seconds in `30 days`, `12h` or `1.5 years`."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([hdwy]|hour|day|week|month|year)s?", text.strip().lower())
+    if match is None:
+        return None
+    return float(match[1]) * next(size for unit, size in _UNITS.items() if unit.startswith(match[2]))
+
+
+def moment(text: str) -> float:
+    """The epoch seconds of an ISO date or time, which is in UTC unless it names a zone."""
+    parsed = datetime.fromisoformat(text.strip())
+    return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()

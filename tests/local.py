@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spark_rec.data.settings import InputSettings, duration, moment
+from spark_rec.data.settings import InputSettings
 from spark_rec.dataset.contexts import CONTEXT_MARK
 from spark_rec.dataset.features import ColumnStats, Feature, FeatureTable
 from spark_rec.dataset.feedback import Feedback
@@ -31,6 +31,7 @@ from spark_rec.ranking.contexts import Contexts
 from spark_rec.ranking.filters import Filters
 from spark_rec.ranking.predictions import Pairs
 from spark_rec.ranking.settings import RecommendSettings
+from spark_rec.settings import duration, moment
 
 STARS = Feedback("ratings", (1.0, 5.0), 3.5)
 EVENTS = Feedback("events")

@@ -1,4 +1,4 @@
-"""Choosing a blend from what the trials said about the validation rows. Plain arrays, in one task."""
+"""Greedy ensemble selection from the trials' predictions for the validation rows. It runs in one task."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -7,37 +7,31 @@ from typing import ClassVar
 import numpy as np
 
 from spark_rec.metrics.definitions import RANKING
+from spark_rec.model_selection.coordinate import improves
 from spark_rec.ranking.ranked import RankedLists
 
 DEPTH = 100
 """The length of a trial's lists, over which a member's spread is measured too."""
 _CUTOFF = 10
-_POOLED = 20  # places of each trial's lists that may enter a blend's
+_POOLED = 20  # how many of a trial's top items may enter a blend's list
 _SHARES = (0.15, 0.3, 0.45, 0.6, 0.75)
-_MOST_MEMBERS = 4
-_LEAST_GAIN = 0.001
-_BLEND_ERRORS = 0.5  # a member that is added by chance does less harm than a setting that is moved by chance
+_MAX_MEMBERS = 4
+_STANDARD_ERRORS = 0.5  # a member added by chance does less harm than a setting changed by chance
 
 Weights = dict[int, float]
-"""By the trial's place."""
+"""The weight of each member, by the position of its trial."""
 
 
 def spread_sums(ranked: RankedLists) -> np.ndarray:
-    """The sum of the lists' standard deviations, and their number."""
+    """Return the sum of the lists' standard deviations, and their number."""
     varied = ranked.lengths > 1
     deviations = np.ma.masked_invalid(ranked.scores[varied].astype(float)).std(axis=1)
     return np.array([np.sum(deviations.data), varied.sum()])
 
 
 def spread_of(sums: np.ndarray) -> float:
-    """A model's unit of score, which makes its scores comparable with another's."""
+    """Return the mean standard deviation of a model's lists, the unit that makes scores comparable."""
     return float(sums[0] / sums[1]) if sums[0] > 0 else 1.0
-
-
-def improves(new: np.ndarray, old: np.ndarray, errors: float = 1) -> bool:
-    """Whether the gain is worth having, and more than so many standard errors. Higher is better."""
-    gains = new - old
-    return bool(gains.mean() > max(errors * gains.std() / len(gains) ** 0.5, _LEAST_GAIN * abs(old.mean())))
 
 
 @dataclass(frozen=True)
@@ -47,9 +41,9 @@ class TrialLists:
     metric: ClassVar[str] = f"ndcg@{_CUTOFF}"
 
     items: np.ndarray
-    """32-bit keys."""
+    """The hashes of the item ids, cut to 32 bits."""
     scores: np.ndarray
-    """In units of the spread, above what an unlisted item gets. NaN in an unfilled place."""
+    """The scores above that of an unlisted item, in units of the spread. An unfilled position has NaN."""
     hits: np.ndarray
     relevant: np.ndarray
 
@@ -57,19 +51,17 @@ class TrialLists:
     def of(
         cls, ranked: RankedLists, keys: np.ndarray, hits: np.ndarray, relevant: np.ndarray
     ) -> "TrialLists":
-        """`keys` are those of the candidates."""
+        """Convert ranked lists, given the hashes of their candidates in `keys`."""
         filled = ranked.indices >= 0
         # A list that runs out early is a sparse model's, whose other items score 0.
         floor = np.where(filled[:, -1:], ranked.scores[:, -1:], 0)
         scores = np.where(filled, (ranked.scores - floor) / spread_of(spread_sums(ranked)), np.nan)
-        items, spare = (
-            np.append(keys, np.uint64(0)).astype(np.uint32)[ranked.indices],
-            DEPTH - filled.shape[1],
-        )
+        items = np.append(keys, np.uint64(0)).astype(np.uint32)[ranked.indices]
+        padding = (0, 0), (0, DEPTH - filled.shape[1])
         return cls(
-            np.pad(items, ((0, 0), (0, spare))),
-            np.pad(scores.astype(np.float32), ((0, 0), (0, spare)), constant_values=np.nan),
-            np.pad(hits & filled, ((0, 0), (0, spare))),
+            np.pad(items, padding),
+            np.pad(scores.astype(np.float32), padding, constant_values=np.nan),
+            np.pad(hits & filled, padding),
             relevant,
         )
 
@@ -82,7 +74,7 @@ class TrialLists:
 
     @staticmethod
     def pooled(trials: Sequence["TrialLists"]) -> "Pool":
-        """Every trial's scores for the same `DEPTH` items of each user: those that some trial puts first."""
+        """Return every trial's scores for the same `DEPTH` items of each user, which some trial favors."""
         count = len(trials[0].items)
         users = np.arange(count, dtype=np.uint64)[:, None] << np.uint64(32)
         by_place = np.stack([(users | trial.items[:, :_POOLED]).T for trial in trials], axis=1)
@@ -95,16 +87,17 @@ class TrialLists:
         cells, slots = np.append(cells[kept], np.iinfo(np.uint64).max), (rows * DEPTH + places)[kept]
         scores, hits = np.full((len(trials), count * DEPTH), -1, np.float32), np.zeros(count * DEPTH, bool)
         scores[:, slots] = 0
-        for own, trial in zip(scores, trials, strict=True):
+        for trial_scores, trial in zip(scores, trials, strict=True):
             at = np.searchsorted(cells, users | trial.items)
             found = (cells[at] == users | trial.items) & np.isfinite(trial.scores)
-            own[slots[at[found]]], hits[slots[at[found]]] = trial.scores[found], trial.hits[found]
+            trial_scores[slots[at[found]]] = trial.scores[found]
+            hits[slots[at[found]]] = trial.hits[found]
 
-        def judge(blend: np.ndarray) -> np.ndarray:
+        def evaluate(blend: np.ndarray) -> np.ndarray:
             best = np.argsort(-blend.reshape(count, DEPTH), axis=1)[:, :_CUTOFF]
             return _ndcg(np.take_along_axis(hits.reshape(count, DEPTH), best, 1), trials[0].relevant)
 
-        return Pool(scores, judge)
+        return Pool(scores, evaluate)
 
 
 def _ndcg(hits: np.ndarray, relevant: np.ndarray) -> np.ndarray:
@@ -134,32 +127,35 @@ class TrialErrors:
 @dataclass(frozen=True)
 class Pool:
     scores: np.ndarray
-    """A row for each trial."""
-    judge: Callable[[np.ndarray], np.ndarray]
-    """From a weighted mean of those rows to a value for each user or rating, where higher is better."""
+    """The predictions for the same cells, with a row for each trial."""
+    evaluate: Callable[[np.ndarray], np.ndarray]
+    """Turns a weighted mean of those rows into a value for each user or rating, where higher is better."""
 
     def values(self, weights: Weights) -> np.ndarray:
-        return self.judge(
-            np.sum([np.float32(w) * self.scores[trial] for trial, w in weights.items()], axis=0)
+        return self.evaluate(
+            np.sum([np.float32(weight) * self.scores[trial] for trial, weight in weights.items()], axis=0)
         )
 
-    def best_blend(self, families: Sequence[Hashable], start: int) -> Weights:
-        """From one trial, keep adding or replacing whichever member gains most. A family gives one at most.
+    def best_blend(self, models: Sequence[Hashable], start: int) -> Weights:
+        """Start with one trial, and keep adding or replacing the member that improves the blend most.
 
-        A member is picked for what it adds to the others, which may be a trial that does badly alone.
+        `models` names the model of each trial, and each model gives at most one member. A member is picked
+        for what it adds to the others, so it may be a trial that does badly alone.
         """
         weights = {start: 1.0}
-        for _ in range(_MOST_MEMBERS):
-            changes = [
-                {other: (1 - share) * w / sum(rest.values()) for other, w in rest.items()} | {trial: share}
-                for trial, family in enumerate(families)
-                if 0
-                < len(rest := {t: w for t, w in weights.items() if families[t] != family})
-                < _MOST_MEMBERS
-                for share in _SHARES
-            ]
+        for _ in range(_MAX_MEMBERS):
+            changes: list[Weights] = []
+            for trial, model in enumerate(models):
+                others = {member: weight for member, weight in weights.items() if models[member] != model}
+                if 0 < len(others) < _MAX_MEMBERS:
+                    changes += [_with_member(others, trial, share) for share in _SHARES]
             best = max(changes, key=lambda change: self.values(change).mean(), default=weights)
-            if not improves(self.values(best), self.values(weights), _BLEND_ERRORS):
+            if not improves(self.values(best), self.values(weights), _STANDARD_ERRORS):
                 break
             weights = best
         return weights
+
+
+def _with_member(weights: Weights, trial: int, share: float) -> Weights:
+    total = sum(weights.values())
+    return {member: (1 - share) * weight / total for member, weight in weights.items()} | {trial: share}

@@ -14,6 +14,7 @@ from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.list_columns import from_columns, to_columns
 from spark_rec.engine.tables import ids_of
 from spark_rec.models.base import Learned, Model, Parameters
+from spark_rec.models.cost import Workload
 from spark_rec.models.trained import TrainedModel
 from spark_rec.ranking.scorers.protocols import Scorer
 from spark_rec.ranking.scorers.sparse import SparseScorer, Term
@@ -26,6 +27,9 @@ class Friends(Model):
     learns = "likes"
     uses = frozenset({"links"})
     needs = "links"
+
+    def cost(self, workload: Workload) -> float:
+        return 5e-8 * workload.rows + 2e-9 * workload.links * workload.rows / workload.users
 
     def train(self, data: Dataset, seed: int) -> Parameters:
         by_item = map_blocks(Block.rows, transpose(map_blocks(recency, data.likes())), ids_of(data.items))

@@ -30,11 +30,11 @@ _TIMES_LONGER = 8  # than the longest history of all the other users
 class LongHistories:
     limit: int | None
     count: int
-    """Of the users with more items than `limit`."""
+    """The number of users with more items than `limit`."""
     rest: Dataset
     """The data without those users, and without the items that only they have."""
     records: Blocked[Block] | None = None
-    """Their own rows."""
+    """The interactions of those users."""
 
     @classmethod
     def of(cls, data: Dataset, limit: int | None) -> "LongHistories":
@@ -44,7 +44,9 @@ class LongHistories:
         if not (count := sum(users for length, users in lengths.items() if length > chosen)):
             return cls(chosen, 0, data)
         records = data.extras.context_interactions or data.history
-        rest = Dataset.of(map_blocks(_users, records, data.users, chosen, False), data.feedback, data.extras)
+        rest = Dataset.of(
+            map_blocks(_select_users, records, data.users, chosen, False), data.feedback, data.extras
+        )
         if not rest.shape.interactions or (data.shape.likes and not rest.shape.likes):
             if limit:
                 raise ConfigError(f"model.max_history={limit} leaves nothing to learn from. Raise it.")
@@ -54,7 +56,7 @@ class LongHistories:
             f"{chosen:,}",
             count,
         )
-        return cls(chosen, count, rest, map_blocks(_users, records, data.users, chosen, True))
+        return cls(chosen, count, rest, map_blocks(_select_users, records, data.users, chosen, True))
 
     def folded_into(self, member: TrainedModel) -> TrainedModel:
         """Return a model that was trained on `rest`, with these users added."""
@@ -77,7 +79,7 @@ def default_limit(lengths: Counter[int]) -> int:
 
 
 def _with_every_column(folded: Table, trained: Table) -> Table:
-    """Folding in leaves out the columns that only training gives, which the saved model needs."""
+    """Add the columns that only training gives, which folding in leaves out and the saved model needs."""
     return trained.lookup(folded.ids).with_columns(folded.columns)
 
 
@@ -86,6 +88,6 @@ def _lengths(users: Table) -> Counter[int]:
     return Counter(dict(zip(lengths.tolist(), counts.tolist(), strict=True)))
 
 
-def _users(records: Block, users: Table, limit: int, long: bool) -> Block:
+def _select_users(records: Block, users: Table, limit: int, long: bool) -> Block:
     wanted = (users["interactions"][find(records.ids, users.ids)] > limit) == long
     return records.where(np.repeat(wanted, records.matrix.sizes)).trimmed()

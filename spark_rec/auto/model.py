@@ -18,9 +18,9 @@ import pyarrow as pa
 from pydantic import Field, PositiveInt, PrivateAttr, field_validator
 
 from spark_rec.auto.blending import DEPTH, spread_of, spread_sums
-from spark_rec.auto.families import Target
 from spark_rec.auto.long_histories import LongHistories
 from spark_rec.auto.members import Member, MemberLayout, packed, train_member, unpacked
+from spark_rec.auto.portfolio import Target
 from spark_rec.auto.scorer import EnsembleScorer, Popularity
 from spark_rec.auto.search import Choice, choose
 from spark_rec.dataset.dataset import Dataset

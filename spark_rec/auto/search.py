@@ -1,43 +1,45 @@
-"""The search: a sample of the users goes to a few blocks, each of which tunes some families on all of it.
+"""How `auto` chooses its members. A few blocks each get the same sample of the users, and tune some models.
 
-It costs the same few queries however many trials there are, and its result does not depend on the blocks.
+That takes the same few queries however many trials there are, and the result does not depend on the blocks.
+Budgets are in estimated seconds of one core (`Model.cost`), so the clock never decides anything.
 """
 
 import logging
 import math
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from spark_rec.auto.blending import TrialErrors, TrialLists, improves
-from spark_rec.auto.families import Family, Load, Target, families
-from spark_rec.auto.floor import ONLY_POPULAR, Floor, PopularBaseline, choose_floor, described
+from spark_rec.auto.blending import TrialErrors, TrialLists
+from spark_rec.auto.floor import ONLY_POPULAR, Floor, PopularBaseline, choose_floor, describe_floor
 from spark_rec.auto.members import Member
-from spark_rec.auto.trials import HELD_OUT, Sample, Trial, Validator, quietly
+from spark_rec.auto.portfolio import CandidateModel, Target, portfolio
+from spark_rec.auto.validator import HELD_OUT, Sample, Validator, quietly
 from spark_rec.dataset.dataset import Dataset
 from spark_rec.dataset.splits import user_sample_mask
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, exchange, map_blocks
 from spark_rec.engine.routing import sum_by_id
 from spark_rec.engine.tables import Table, ids_of
+from spark_rec.model_selection.coordinate import Steps, improves
+from spark_rec.model_selection.search import Trial
+from spark_rec.models.cost import Workload
 from spark_rec.progress import stage
 
 log = logging.getLogger(__name__)
 
-_SALT = 15_485_863  # so that the slice is not the one that `evaluate` has taken out with the same seed
-_FEWEST_ROWS, _FEWEST_USERS = (
-    3000,
-    50,
-)  # below which a validation slice cannot tell settings or families apart
-_MOST_ROWS, _BYTES_PER_ROW = 3_000_000, 300  # of the sample
+_SALT = 15_485_863  # so that the validation rows are not those that `evaluate` holds out with the same seed
+_MIN_ROWS, _MIN_USERS = 3000, 50  # below which validation cannot tell settings or models apart
+_MAX_ROWS, _BYTES_PER_ROW = 3_000_000, 300  # of the sample
 _SAMPLED_FROM = 300_000  # rows: a smaller sample is so much sparser that it favors other models
-_BUDGET, _ROWS_PER_SECOND = (8, 40), 25_000  # the work that the first family may spend
-_LEAST_TRIALS = 3  # of the first family, which the sample should be small enough to allow
-_CHEAP = 60  # a family whose final training costs less than this, or than twice the first's, may be tried
-_ENOUGH = {"likes": 3000, "ratings": 30_000}  # users or ratings to judge by: fewer take several folds
-_PLENTY = {"likes": 8000, "ratings": 200_000}  # more are not judged
-_MOST_FOLDS = 4
+_BUDGET, _ROWS_PER_SECOND = (8, 40), 25_000  # the seconds that the default model's trials may take
+_MIN_TRIALS = 3  # of the default model, which the sample should be small enough to allow
+_CHEAP = 60  # a model is tried if its final training takes fewer seconds, or under twice the default model's
+_MIN_SCORED = {"likes": 3000, "ratings": 30_000}  # users or ratings: fewer take several folds
+_MAX_SCORED = {"likes": 8000, "ratings": 200_000}
+_MAX_FOLDS = 4
+_METRICS = {"likes": TrialLists.metric, "ratings": TrialErrors.metric}
 
 
 @dataclass(frozen=True)
@@ -45,68 +47,60 @@ class Choice:
     members: list[Member]
     floor: Floor
     notes: dict[str, Any]
-    """For the manifest and the report."""
+    """The account of the search that the manifest and the report give."""
+
+
+class _Pick(NamedTuple):
+    candidate: int
+    """The model's position in the portfolio."""
+    steps: Steps
+    weight: float
 
 
 @dataclass(frozen=True)
-class _Outcome:
-    picks: list[tuple[int, tuple[int, ...], float]]
-    """The place of a family, its moves and its weight."""
+class _Ensemble:
+    """The ensemble that the search has found on the sample."""
+
+    picks: list[_Pick]
     trials: list[dict[str, Any]]
     score: float
     floor: Floor
-    popular: float | None
-    """The score of `popular`, where a floor was chosen."""
+    popular_score: float | None
 
 
-@dataclass(frozen=True)
-class _Lane:
-    """What one block has found."""
-
-    trials: dict[int, list[Trial]]
-    """By the family's place."""
+class _BlockTrials(NamedTuple):
+    by_candidate: dict[int, dict[Steps, Trial]]
     baseline: PopularBaseline | None
 
 
 def choose(data: Dataset, target: Target, effort: float, seed: int, floor: Floor | None = None) -> Choice:
     """Choose the members for one target, and for lists also the popularity floor unless `floor` gives it."""
-    suited, shape = families(data, target), data.shape
-    rows, noun = (shape.likes, "likes") if target == "likes" else (shape.interactions, "ratings")
-    metric = (TrialLists if target == "likes" else TrialErrors).metric
-    small, floored = rows < _FEWEST_ROWS or shape.users < _FEWEST_USERS, target == "likes" and floor is None
-    outcome, reason = None, "No search was asked for."
-    if effort and (floored or not small):
-        # In a small table, the first family is validated only to see whether it beats popularity.
-        suited[0] = replace(suited[0], steps=()) if small else suited[0]
-        tried = suited[:1] if small else suited
-        with stage(f"Choosing a model of {noun}"), quietly():
-            outcome, reason = _search(data, target, tried, effort, seed + _SALT, floored)
-        if floored:
-            floor = outcome.floor if outcome else ONLY_POPULAR
+    candidates, shape, metric = portfolio(data, target), data.shape, _METRICS[target]
+    rows = shape.likes if target == "likes" else shape.interactions
+    small, needs_floor = rows < _MIN_ROWS or shape.users < _MIN_USERS, target == "likes" and floor is None
+    found, reason = None, "No search was asked for."
+    if effort and (needs_floor or not small):
+        # In a small table, the default model is validated only to see whether it beats popularity.
+        candidates[0] = replace(candidates[0], tuned=()) if small else candidates[0]
+        tried = candidates[:1] if small else candidates
+        with stage(f"Choosing a model of {target}"), quietly():
+            found, reason = _search(data, target, tried, effort, seed + _SALT, needs_floor)
+        if needs_floor:
+            floor = found.floor if found else ONLY_POPULAR
     if effort and small:
-        reason = f"{rows:,} {noun} of {shape.users:,} users are too few to search on."
-        reason += f" On validation rows, its {metric} is {outcome.score:.4f}." if outcome else ""
-    if outcome and outcome.popular is not None:
-        reason += f" Popular items score {outcome.popular:.4f}."
-    floor = floor or {}
-    reason = f"{reason} {described(floor)}".strip()
+        reason = f"{rows:,} {target} of {shape.users:,} users are too few to search on."
+        reason += f" The default model's validation {metric} is {found.score:.4f}." if found else ""
+    popular_score, floor = found.popular_score if found else None, floor or {}
+    if popular_score is not None:
+        reason += f" Popular items score {popular_score:.4f}."
+    reason = f"{reason} {describe_floor(floor)}".strip()
 
-    picks = outcome.picks if outcome else [(0, suited[0].unmoved, 1.0)]
-    picks = picks + [
-        (place, family.unmoved, family.least_weight)
-        for place, family in enumerate(suited)
-        if family.least_weight and place not in [pick[0] for pick in picks]
-    ]
-    members, chosen = [], []
-    for place, moves, weight in picks:
-        model, moved = suited[place].model(data, moves)
-        members.append(Member.of(model, weight))
-        chosen.append({"model": model.name, "settings": moved, "weight": weight})
-    trials, score = (outcome.trials, outcome.score) if outcome and not small else ([], None)
+    members, chosen = _members(data, candidates, found.picks if found else [])
+    trials, score = (found.trials, found.score) if found and not small else ([], None)
     for trial in trials:
-        log.debug("  %s: %s %.4f", _described(trial), metric, trial["score"])
-    blend = " + ".join(f"{each['weight']:g} {_described(each)}" for each in chosen).removeprefix("1 ")
-    log.info("For %s, auto takes %s. %s", "lists" if target == "likes" else "predictions", blend, reason)
+        log.debug("  %s: %s %.4f", _describe(trial), metric, trial["score"])
+    blend = " + ".join(f"{member['weight']:g} {_describe(member)}" for member in chosen).removeprefix("1 ")
+    log.info("For %s, auto chose %s. %s", "lists" if target == "likes" else "predictions", blend, reason)
     notes: dict[str, Any] = {
         "purpose": target,
         "metric": metric,
@@ -115,77 +109,104 @@ def choose(data: Dataset, target: Target, effort: float, seed: int, floor: Floor
         "chosen": chosen,
     }
     if target == "likes":
-        weights = [list(step) for step in floor.items()]
-        notes |= {"popularity": weights, "popular_score": outcome.popular if outcome else None}
+        notes |= {"popularity": [list(pair) for pair in floor.items()], "popular_score": popular_score}
     return Choice(members, floor, notes | {"score": score})
 
 
-def _described(entry: dict[str, Any]) -> str:
+def _members(
+    data: Dataset, candidates: list[CandidateModel], picks: list[_Pick]
+) -> tuple[list[Member], list[dict[str, Any]]]:
+    """Return the members with their settings for the whole data, and the manifest's entry for each."""
+    defaults = [
+        _Pick(index, (0,) * len(candidate.tuned), candidate.min_weight)
+        for index, candidate in enumerate(candidates)
+    ]
+    picks = picks or [defaults[0]._replace(weight=1.0)]
+    picked = {pick.candidate for pick in picks}
+    members, entries = [], []
+    for index, steps, weight in picks + [
+        pick for pick in defaults if pick.weight and pick.candidate not in picked
+    ]:
+        candidate = candidates[index]
+        settings = candidate.settings_at(data, steps)
+        members.append(Member.of(candidate.model(**settings), weight))
+        entries.append({"model": candidate.name, "settings": settings, "weight": weight})
+    return members, entries
+
+
+def _describe(entry: dict[str, Any]) -> str:
     settings = ", ".join(f"{key}={value}" for key, value in entry["settings"].items())
     return entry["model"] + (f" ({settings})" if settings else "")
 
 
 def _search(
-    data: Dataset, target: Target, suited: list[Family], effort: float, seed: int, floored: bool
-) -> tuple[_Outcome | None, str]:
-    load, trial_overrides = Load.of(data, target), [family.for_trials() for family in suited]
-    share, bench = _bench(data, target, load, trial_overrides[0], effort, seed)
-    final = [family.cost(data, load) for family in suited]
-    first = [bench.folds * family.cost(data, bench.load) for family in trial_overrides]
-    work = {
-        place: max(first[place], min(family.share * bench.budget, (1 + 4 * len(family.steps)) * first[place]))
-        for place, family in enumerate(suited)
-        if place == 0 or (final[place] <= effort * max(_CHEAP, 2 * final[0]) and first[place] <= bench.budget)
-    }
-    lanes = _lanes(work, data.engine.blocks)
-    samples = exchange(map_blocks(lambda part: dict.fromkeys(lanes, part), _sample(data, share, seed)))
-    found = exchange(map_blocks(_tune, data.engine.index(), samples, lanes, trial_overrides, bench, floored))
-    outcome = map_blocks(_weigh, found, [family.name for family in suited]).collect()[0]
-    if outcome is None:
-        return None, "The validation slice has nothing to judge by."
-    metric, default = (TrialLists if target == "likes" else TrialErrors).metric, outcome.trials[0]
-    return outcome, (
-        f"After {len(outcome.trials)} trials on {HELD_OUT:.0%} of the rows of "
-        f"{'all' if share == 1 else f'about {share * load.users:,.0f}'} users, its {metric} is "
-        f"{outcome.score:.4f}, where {_described(default)} alone has {default['score']:.4f}."
+    data: Dataset,
+    target: Target,
+    candidates: list[CandidateModel],
+    effort: float,
+    seed: int,
+    needs_floor: bool,
+) -> tuple[_Ensemble | None, str]:
+    """Return the best ensemble, if validation can tell, and the sentences that say how it was found."""
+    workload, for_trials = Workload.of(data, target), [candidate.for_trials() for candidate in candidates]
+    share, validator = _plan_validation(data, target, workload, for_trials[0], effort, seed)
+    final_costs = [candidate.cost(data, workload) for candidate in candidates]
+    max_final_cost, search_costs = effort * max(_CHEAP, 2 * final_costs[0]), {}
+    for index, candidate in enumerate(for_trials):
+        trial_cost = validator.folds * candidate.cost(data, validator.workload)
+        if index == 0 or (final_costs[index] <= max_final_cost and trial_cost <= validator.budget):
+            expected = (1 + 4 * len(candidate.tuned)) * trial_cost
+            search_costs[index] = max(trial_cost, min(candidate.budget_share * validator.budget, expected))
+    assigned = _assign_to_blocks(search_costs, data.engine.blocks)
+    samples = exchange(map_blocks(lambda part: dict.fromkeys(assigned, part), _sample(data, share, seed)))
+    trials = map_blocks(_tune, data.engine.index(), samples, assigned, for_trials, validator, needs_floor)
+    names = [candidate.name for candidate in candidates]
+    found = map_blocks(_select_ensemble, exchange(trials), names).collect()[0]
+    if found is None:
+        return None, "No validation row could be scored."
+    users = "" if share == 1 else f" of about {share * workload.users:,.0f} users"
+    default = found.trials[0]
+    return found, (
+        f"Ran {len(found.trials)} trials, validating on a held-out {HELD_OUT:.0%} of the rows{users}. "
+        f"The choice has {_METRICS[target]} {found.score:.4f}, and {_describe(default)} alone has "
+        f"{default['score']:.4f}."
     )
 
 
-def _bench(
-    data: Dataset, target: Target, load: Load, first: Family, effort: float, seed: int
+def _plan_validation(
+    data: Dataset, target: Target, workload: Workload, default: CandidateModel, effort: float, seed: int
 ) -> tuple[float, Validator]:
-    """The share of the users to sample, and how to judge on them."""
-    memory, entries = data.engine.task_memory, data.shape.interactions + load.links + load.features
-    budget = effort * float(np.clip(load.rows / _ROWS_PER_SECOND, *_BUDGET))
-    most = min(_MOST_ROWS, memory / _BYTES_PER_ROW)
-    share = max(budget / _LEAST_TRIALS / first.cost(data, load), effort * _SAMPLED_FROM / load.rows)
-    share = min(share, most / entries)
-    share = min(1.0, max(share, _FEWEST_ROWS / load.rows, _FEWEST_USERS / load.users))
-    sample = load.sampled(share)
-    judges = min(sample.users, HELD_OUT * sample.rows) if target == "likes" else HELD_OUT * sample.rows
-    affordable = int(budget / _LEAST_TRIALS / first.cost(data, sample))
-    folds = max(1, min(math.ceil(_ENOUGH[target] / judges), _MOST_FOLDS, affordable))
-    judged = min(1.0, _PLENTY[target] / judges)
+    """Return the share of the users to sample, and the validator for that sample."""
+    memory, entries = data.engine.task_memory, data.shape.interactions + workload.links + workload.features
+    budget = effort * float(np.clip(workload.rows / _ROWS_PER_SECOND, *_BUDGET))
+    share = max(budget / _MIN_TRIALS / default.cost(data, workload), effort * _SAMPLED_FROM / workload.rows)
+    share = min(share, min(_MAX_ROWS, memory / _BYTES_PER_ROW) / entries)
+    share = min(1.0, max(share, _MIN_ROWS / workload.rows, _MIN_USERS / workload.users))
+    sample = workload.sampled(share)
+    scorable = min(sample.users, HELD_OUT * sample.rows) if target == "likes" else HELD_OUT * sample.rows
+    affordable = int(budget / _MIN_TRIALS / default.cost(data, sample))
+    folds = max(1, min(math.ceil(_MIN_SCORED[target] / scorable), _MAX_FOLDS, affordable))
+    scored_share = min(1.0, _MAX_SCORED[target] / scorable)
     return share, Validator(
-        target, sample, folds, judged, budget, data.feedback, data.extras.context, memory, seed
+        target, sample, folds, scored_share, budget, data.feedback, data.extras.context, memory, seed
     )
 
 
-def _lanes(work: dict[int, float], blocks: int) -> dict[int, list[int]]:
-    """The families of each block that has any, with the work spread evenly."""
-    lanes: dict[int, list[int]] = {block: [] for block in range(min(blocks, len(work)))}
-    for place in sorted(work, key=lambda place: -work[place]):
-        min(lanes.values(), key=lambda lane: sum(work[other] for other in lane)).append(place)
-    return lanes
+def _assign_to_blocks(costs: dict[int, float], blocks: int) -> dict[int, list[int]]:
+    """Return the candidates of each block that has any, with the cost spread evenly."""
+    assigned: dict[int, list[int]] = {block: [] for block in range(min(blocks, len(costs)))}
+    for index in sorted(costs, key=lambda index: -costs[index]):
+        min(assigned.values(), key=lambda indices: sum(costs[other] for other in indices)).append(index)
+    return assigned
 
 
 def _sample(data: Dataset, share: float, seed: int) -> Blocked[Sample]:
-    def some(block: Block) -> Block:
+    def sampled(block: Block) -> Block:
         return block.where(user_sample_mask(block, share, seed)).trimmed()
 
     extras = data.extras
-    records = map_blocks(some, extras.context_interactions or data.history)
-    links, users = (rows and map_blocks(some, rows) for rows in (extras.links, extras.users))
+    records = map_blocks(sampled, extras.context_interactions or data.history)
+    links, users = (rows and map_blocks(sampled, rows) for rows in (extras.links, extras.users))
     items = None
     if extras.items:
         seen = ids_of(sum_by_id(map_blocks(lambda block: Table(block.column_ids), records)))
@@ -196,42 +217,42 @@ def _sample(data: Dataset, share: float, seed: int) -> Blocked[Sample]:
 def _tune(
     block: int,
     parts: dict[int, Sample],
-    lanes: dict[int, list[int]],
-    trial_overrides: list[Family],
-    bench: Validator,
-    floored: bool,
-) -> dict[int, _Lane]:
-    if block not in lanes:
+    assigned: dict[int, list[int]],
+    candidates: list[CandidateModel],
+    validator: Validator,
+    needs_floor: bool,
+) -> dict[int, _BlockTrials]:
+    """Run this block's trials, and address them to block 0."""
+    if block not in assigned:
         return {}
     with quietly():
-        folds = bench.cut(Sample.joined(list(parts.values())))
-        trials = {place: bench.tune(trial_overrides[place], folds) for place in lanes[block]}
-        return {0: _Lane(trials, bench.baseline(folds) if floored and trials.get(0) else None)}
+        data = validator.dataset(Sample.joined(list(parts.values())))
+        folds = validator.split(data)
+        trials = {index: validator.tune(candidates[index], folds) for index in assigned[block]}
+        baseline = validator.baseline(data, folds) if needs_floor and trials.get(0) else None
+        return {0: _BlockTrials(trials, baseline)}
 
 
-def _weigh(inbox: dict[int, _Lane], names: list[str]) -> _Outcome | None:
-    found = {place: trials for lane in inbox.values() for place, trials in lane.trials.items() if trials}
-    tried = [(place, trial) for place in sorted(found) for trial in found[place]]
-    if not tried or not len(tried[0][1].said.values()):
+def _select_ensemble(inbox: dict[int, _BlockTrials], names: list[str]) -> _Ensemble | None:
+    """Blend the trials, starting from the default model's best unless another model's is clearly better."""
+    by_candidate = {index: found for part in inbox.values() for index, found in part.by_candidate.items()}
+    tried = [(index, *item) for index in sorted(by_candidate) for item in by_candidate[index].items()]
+    if not tried or tried[0][2].result.score is None:
         return None
-    places, said = [place for place, _ in tried], [trial.said for _, trial in tried]
-    kind: Any = type(said[0])
-    values = [each.values() for each in said]
-    pool, best = kind.pooled(said), max(map(places.index, sorted(found)), key=lambda at: values[at].mean())
-    weights = pool.best_blend(places, best if improves(values[best], values[0]) else 0)
-    picks = [(places[at], tried[at][1].moves, round(weight, 3)) for at, weight in weights.items()]
-    order = sorted(range(len(tried)), key=lambda at: (places[at], any(tried[at][1].moves)))
-    trials = [
-        {"model": names[places[at]], "settings": tried[at][1].settings, "score": kind.score_of(values[at])}
-        for at in order
+    owners, steps, trials = zip(*tried, strict=True)
+    predictions = [trial.result.predictions for trial in trials]
+    values, kind = [prediction.values() for prediction in predictions], type(predictions[0])
+    best = max(map(owners.index, sorted(set(owners))), key=lambda row: values[row].mean())
+    pool = kind.pooled(predictions)
+    weights = pool.best_blend(owners, best if improves(values[best], values[0]) else 0)
+    picks = [_Pick(owners[row], steps[row], round(weight, 3)) for row, weight in weights.items()]
+    picks.sort(key=lambda pick: -pick.weight)
+    entries = [
+        {"model": names[owners[row]], "settings": trials[row].settings, "score": trials[row].result.score}
+        for row in sorted(range(len(trials)), key=lambda row: (owners[row], any(steps[row])))
     ]
-    outcome = _Outcome(
-        sorted(picks, key=lambda pick: -pick[2]), trials, kind.score_of(pool.values(weights)), {}, None
-    )
-    if baseline := next((lane.baseline for lane in inbox.values() if lane.baseline), None):
-        floor, floored = choose_floor(
-            [(w, cast(TrialLists, said[at])) for at, w in weights.items()], baseline
-        )
-        popular = kind.score_of(baseline.lists.values())
-        return replace(outcome, score=kind.score_of(floored), floor=floor, popular=popular)
-    return outcome
+    baseline = next((part.baseline for part in inbox.values() if part.baseline), None)
+    if baseline is None:
+        return _Ensemble(picks, entries, kind.score_of(pool.values(weights)), {}, None)
+    floor, floored = choose_floor([(weight, predictions[row]) for row, weight in weights.items()], baseline)
+    return _Ensemble(picks, entries, kind.score_of(floored), floor, kind.score_of(baseline.lists.values()))

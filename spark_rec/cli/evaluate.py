@@ -69,6 +69,6 @@ def tune(job: Job) -> None:
         tuned = tuning.tune(spark, job)
     from spark_rec.console.tables import print_table
 
-    best, defaults = tuned.standing.best, tuned.standing.defaults
+    best, defaults = tuned.best.settings, tuned.trials[0].settings
     rows = ([f"model.{key}", defaults.get(key), value] for key, value in best.items())
     print_table(["key", "default", "best"], rows, f"{tuned.model.name}: {tuned}")

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from spark_rec.data.calendar import Calendar
 from spark_rec.data.table import TableSource
+from spark_rec.dataset.calendar import Calendar
 
 SAMPLES = 3
 MOST_TYPES = 100

@@ -1,30 +1,13 @@
 """The `input` section of the job file."""
 
-import re
-from datetime import UTC, date, datetime
+from datetime import date
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from spark_rec.data.parsing.date_patterns import from_pattern
 from spark_rec.errors import ConfigError
-from spark_rec.settings import Settings
-
-_UNITS = {"hour": 3600, "day": 86_400, "week": 7 * 86_400, "month": 30 * 86_400, "year": 365 * 86_400}
-
-
-def duration(text: str) -> float | None:
-    """The seconds in `30 days`, `12h` or `1.5 years`."""
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([hdwy]|hour|day|week|month|year)s?", text.strip().lower())
-    if match is None:
-        return None
-    return float(match[1]) * next(size for unit, size in _UNITS.items() if unit.startswith(match[2]))
-
-
-def moment(text: str) -> float:
-    """The epoch seconds of an ISO date or time, which is in UTC unless it names a zone."""
-    parsed = datetime.fromisoformat(text.strip())
-    return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
+from spark_rec.settings import Settings, duration, moment
 
 
 class ColumnSettings(Settings):

@@ -1,4 +1,4 @@
-"""Models side by side on the same held-out rows."""
+"""Comparing models on the same held-out rows."""
 
 import logging
 import math
@@ -16,13 +16,15 @@ from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, Engine, map_blocks, sum_of
 from spark_rec.engine.tables import Table
 from spark_rec.errors import ConfigError
-from spark_rec.evaluation.folds import EvaluationInputs, Fold, folds_of, read_inputs
 from spark_rec.evaluation.inference import moments, pooled
+from spark_rec.evaluation.inputs import read_inputs
 from spark_rec.evaluation.results import Estimate, Evaluation, Result
-from spark_rec.evaluation.settings import EvaluateSettings, holdout_conflict
-from spark_rec.evaluation.splitting import Sides, Splitter
+from spark_rec.evaluation.settings import EvaluateSettings
 from spark_rec.metrics.definitions import USUAL, Metric
 from spark_rec.metrics.measure import HISTORY_SIZES
+from spark_rec.model_selection.folds import EvaluationInputs, Fold, folds_of
+from spark_rec.model_selection.settings import holdout_conflict
+from spark_rec.model_selection.splitting import EventSplit, Splitter
 from spark_rec.models.base import Model
 from spark_rec.models.baselines.baseline import Baseline
 from spark_rec.models.baselines.popular import Popular
@@ -38,18 +40,17 @@ log = logging.getLogger(__name__)
 _COUNTS = ("train_rows", "test_rows", "cold_rows", "test_users")
 
 Plan = list[tuple[Model, list[Metric]]]
-Look = Callable[[TrainedModel, Blocked[Block], Blocked[Block], Blocked[FilledLists] | None], Any]
-"""Takes a model, the seen and the test pairs, and the measured lists, and returns something small."""
+Sampler = Callable[[TrainedModel, Blocked[Block], Blocked[Block], Blocked[FilledLists] | None], Any]
+"""Takes a model, the seen and the test pairs, and the measured lists, and returns a sample for the report."""
 
 
 def plan_comparison(models: Sequence[Model], names: Sequence[str]) -> Plan:
-    """Each model, aimed, with the metrics that apply to it, and `popular` wherever lists are measured."""
+    """Return each model with the metrics that apply to it. `popular` is added wherever lists are measured."""
     if not models:
         raise ConfigError("There is no model to evaluate. Name at least one.")
     models, metrics = for_task(models, names), [Metric.parse(name) for name in names or USUAL]
-    if not all(metric.of_ratings for metric in metrics) and Popular.name not in (
-        each.name for each in models
-    ):
+    measures_lists = not all(metric.of_ratings for metric in metrics)
+    if measures_lists and all(model.name != Popular.name for model in models):
         models = [*models, Popular()]
     if not names:
         # Whether a model predicts ratings may depend on the data.
@@ -79,15 +80,15 @@ def evaluate(
     settings: EvaluateSettings,
     lists: RecommendSettings,
     seed: int,
-    look: Look | None = None,
+    sampler: Sampler | None = None,
 ) -> Evaluation:
-    """`tables` are by key: `input.path`, and perhaps `evaluate.test`, links, features and filters."""
+    """Read `tables` and compare the models. Its keys are `input.path`, and perhaps those of other tables."""
     plan = plan_comparison(models, settings.metrics)
     if settings.holdout and "evaluate.test" in tables:
         raise holdout_conflict("a test table")
     timed = (settings.reads_times or not lists.exclude_seen) and "evaluate.test" not in tables
     inputs = read_inputs(runner, [model for model, _ in plan], tables, input_settings, lists, timed)
-    return runner.run(compare, plan, inputs, settings, seed, look)
+    return runner.run(compare, plan, inputs, settings, seed, sampler)
 
 
 def compare(
@@ -96,13 +97,13 @@ def compare(
     inputs: EvaluationInputs,
     settings: EvaluateSettings,
     seed: int,
-    look: Look | None = None,
+    sampler: Sampler | None = None,
 ) -> Evaluation:
-    history, lists = inputs.history, any(not each.of_ratings for _, metrics in plan for each in metrics)
+    history, lists = inputs.history, any(not metric.of_ratings for _, metrics in plan for metric in metrics)
     with stage("Building blocks"):
         split, folds = _folds(engine, inputs, settings, seed, lists)
 
-    runs: dict[str, list[_Run]] = defaultdict(list)
+    runs: dict[str, list[_ModelRun]] = defaultdict(list)
     counts: Counter[str] = Counter()
     for fold in folds:
         fold.check([metric for model, metrics in plan for metric in _applicable(model, metrics)])
@@ -114,7 +115,7 @@ def compare(
             "Training on {train_rows:,} rows and testing on {test_rows:,}, of which {cold_rows:,} are cold "
             "(a new user or item); {test_users:,} users have a test like".format_map(fold.counts)
         )
-        for label, run in _contest(fold, plan, seed, None if counts else look):
+        for label, run in _run_models(fold, plan, seed, None if counts else sampler):
             runs[label].append(run)
         counts += fold.counts
 
@@ -127,7 +128,7 @@ def compare(
         history.summary,
         inputs.held.summary if inputs.held else None,
     )
-    _conclude(evaluation, runs)
+    _summarize(evaluation, runs)
     return evaluation
 
 
@@ -139,7 +140,7 @@ def _folds(
     if inputs.held:
         history.log_pairs(history.pairs(events := history.events(engine)))
         log.info("Split: %s", split := "the given test table")
-        return split, [Fold.of(Sides(history, events, inputs.held.events(engine)), inputs, lists)]
+        return split, [Fold.of(EventSplit(history, events, inputs.held.events(engine)), inputs, lists)]
     splitter = Splitter.of(engine, history, settings, seed, inputs.repeats)
     log.info("Split: %s", splitter)
     if splitter.until:
@@ -149,8 +150,8 @@ def _folds(
 
 
 @dataclass(frozen=True)
-class _Run:
-    """One model on one fold. It does not hold on to the trained model."""
+class _ModelRun:
+    """The results of one model on one fold. It does not hold on to the trained model."""
 
     asked: list[Metric]
     sums: dict[Metric, Any]
@@ -162,20 +163,27 @@ class _Run:
     sample: Any
 
 
-def _contest(fold: Fold, plan: Plan, seed: int, look: Look | None) -> Iterator[tuple[str, _Run]]:
-    """Each model under its label, then `baseline` if one of them has turned out to predict ratings."""
+def _run_models(
+    fold: Fold, plan: Plan, seed: int, sampler: Sampler | None
+) -> Iterator[tuple[str, _ModelRun]]:
+    """Yield each model's label and run, and then those of `baseline` if some model predicts ratings."""
     repeats: Counter[str] = Counter()
     errors: list[Metric] = []
     for model, metrics in plan:
-        run = _run(fold, model, metrics, seed, look)
+        run = _run_model(fold, model, metrics, seed, sampler)
         errors = errors or [metric for metric in run.asked if metric.of_ratings]
         repeats[model.name] += 1
         yield model.name + (f" ({repeats[model.name]})" if repeats[model.name] > 1 else ""), run
     if errors and Baseline.name not in repeats:
-        yield Baseline.name, _run(replace(fold, data=ageless(fold.data)), Baseline(), errors, seed, None)
+        yield (
+            Baseline.name,
+            _run_model(replace(fold, data=ageless(fold.data)), Baseline(), errors, seed, None),
+        )
 
 
-def _run(fold: Fold, model: Model, metrics: list[Metric], seed: int, look: Look | None) -> _Run:
+def _run_model(
+    fold: Fold, model: Model, metrics: list[Metric], seed: int, sampler: Sampler | None
+) -> _ModelRun:
     started = time.perf_counter()
     trained = fold.train(model, seed)
     seconds, asked = time.perf_counter() - started, _applicable(trained.model, metrics)
@@ -184,23 +192,27 @@ def _run(fold: Fold, model: Model, metrics: list[Metric], seed: int, look: Look 
     with stage(f"Measuring {model.name}"):
         extra = [] if any(metric.name == "coverage" for metric in asked) else coverage
         measured = fold.measure(trained, asked + extra)
-        sample = look and look(trained, fold.seen, pairs_only(fold.test, trained.feedback), measured.lists)
+        sample = sampler and sampler(
+            trained, fold.seen, pairs_only(fold.test, trained.feedback), measured.lists
+        )
     notes = trained.shared.get("notes", {})
-    return _Run(asked, measured.sums, measured.terms, trained.model, trained.training, notes, seconds, sample)
+    return _ModelRun(
+        asked, measured.sums, measured.terms, trained.model, trained.training, notes, seconds, sample
+    )
 
 
-def _conclude(evaluation: Evaluation, runs: Mapping[str, list[_Run]]) -> None:
+def _summarize(evaluation: Evaluation, runs: Mapping[str, list[_ModelRun]]) -> None:
     """Pool the folds, and fill in the figures. A metric that no user counts for is left out."""
     intervals = {}
     for found in moments(
-        {label: map_blocks(pooled, *(run.terms for run in own)) for label, own in runs.items()}
+        {label: map_blocks(pooled, *(run.terms for run in model_runs)) for label, model_runs in runs.items()}
     ):
         intervals[found.metric] = found.estimates()
         evaluation.differences += found.differences()
-    for label, own in runs.items():
-        last, estimates, by_history = own[-1], {}, {}
+    for label, model_runs in runs.items():
+        last, estimates, by_history = model_runs[-1], {}, {}
         for metric in last.sums:
-            sums = sum_of(run.sums[metric] for run in own if metric in run.sums)
+            sums = sum_of(run.sums[metric] for run in model_runs if metric in run.sums)
             value, *grouped = (metric.of_sums(*row) for row in sums)
             if not math.isnan(value):
                 estimates[str(metric)] = intervals[metric][label] if metric in intervals else Estimate(value)
@@ -209,9 +221,9 @@ def _conclude(evaluation: Evaluation, runs: Mapping[str, list[_Run]]) -> None:
         evaluation[label] = {
             name: estimates[name].value for name in map(str, last.asked) if name in estimates
         }
-        settings, seconds = last.model.model_dump(mode="json"), sum(run.seconds for run in own)
+        settings, seconds = last.model.model_dump(mode="json"), sum(run.seconds for run in model_runs)
         evaluation.results[label] = Result(
             last.model.name, settings, estimates, by_history, last.training, last.notes, seconds
         )
-        if own[0].sample:
-            evaluation.samples[label] = own[0].sample
+        if model_runs[0].sample:
+            evaluation.samples[label] = model_runs[0].sample

@@ -22,7 +22,7 @@ _LEVEL = 0.95
 
 
 def pooled(*folds: Table) -> Table:
-    """A user's terms added up over the folds, whose rows are not independent."""
+    """Add up each user's terms over the folds, because one user's rows are not independent."""
     ids, _ = merge([fold.ids for fold in folds])
     columns: dict[str, np.ndarray] = {}
     for fold in folds:
@@ -75,7 +75,7 @@ class Moments:
         return np.flatnonzero(self.sums[1::2]).tolist()
 
     def _expansion(self, model: int) -> tuple[float, np.ndarray]:
-        """The model's value, and its derivative by each sum."""
+        """Return the model's value, and its derivative by each sum."""
         total, weight = self.sums[2 * model : 2 * model + 2]
         value, slope = self.metric.of_sums(total, weight), np.zeros(len(self.sums))
         if total:
@@ -83,7 +83,7 @@ class Moments:
         return value, slope
 
     def _error(self, slope: np.ndarray, users: int) -> tuple[float, int]:
-        """The standard error, and its degrees of freedom."""
+        """Return the standard error, and its degrees of freedom."""
         variance = max(slope @ self.products @ slope, 0) * users / max(users - 1, 1)
         return float(variance**0.5), int(users - 1)
 
@@ -96,7 +96,7 @@ def _interval(value: float, error: float, freedom: int, floor: float, ceiling: f
 
 
 def moments(terms: Mapping[str, Blocked[Table]]) -> list[Moments]:
-    """For each metric among the models' terms, which all have the same users."""
+    """Return the moments of each metric in the models' terms, which all have the same users."""
     parts = map_blocks(_moments, list(terms), *terms.values()).collect()
     return [sum(shares[1:], shares[0]) for shares in zip(*parts, strict=True)]
 
@@ -104,11 +104,13 @@ def moments(terms: Mapping[str, Blocked[Table]]) -> list[Moments]:
 def _moments(labels: list[str], *terms: Table) -> list[Moments]:
     found = []
     for name in dict.fromkeys(name for table in terms for name in table.columns):
-        own = {
+        by_model = {
             label: table[name] for label, table in zip(labels, terms, strict=True) if name in table.columns
         }
-        columns = np.hstack(list(own.values()))
+        columns = np.hstack(list(by_model.values()))
         absent = (columns[:, 1::2] == 0).astype(float)
         users = len(columns) - absent.T @ absent
-        found.append(Moments(Metric.parse(name), list(own), columns.sum(axis=0), columns.T @ columns, users))
+        found.append(
+            Moments(Metric.parse(name), list(by_model), columns.sum(axis=0), columns.T @ columns, users)
+        )
     return found

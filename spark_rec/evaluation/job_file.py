@@ -21,7 +21,7 @@ _LEFT_OUT: Any = {
 
 
 def job_text(job: Settings, name: str, settings: Mapping[str, Any], heading: str) -> str:
-    """The keys that `job` was given, with the model `name` and its `settings` in place of the job's own.
+    """Return the keys that `job` was given as TOML, with the model `name` and `settings` in place of its own.
 
     A `${NAME}` stays a reference. A key that holds a secret itself is left out and named in a comment.
     `heading` becomes the first comment.
@@ -30,33 +30,33 @@ def job_text(job: Settings, name: str, settings: Mapping[str, Any], heading: str
     tree["model"] = {"name": name, **settings}
     tree["spark"] = {key.removeprefix("spark."): value for key, value in tree.pop("spark", {}).items()}
     secret: list[str] = []
-    body = tomli_w.dumps(_public(tree, "", secret))
+    body = tomli_w.dumps(_without_secrets(tree, "", secret))
     comments = heading.splitlines()
     if secret:
         comments.append(f"Left out because they hold secrets; give them with --set: {ascii(secret)[1:-1]}")
     return "".join(f"# {line}\n" for line in comments) + "\n" + body
 
 
-def _public(tree: Mapping[str, Any], prefix: str, secret: list[str]) -> dict[str, Any]:
-    """Without None, which TOML cannot say, and without the keys that it adds to `secret`."""
+def _without_secrets(tree: Mapping[str, Any], prefix: str, secret: list[str]) -> dict[str, Any]:
+    """Return the tree without None, which TOML lacks, and without secrets, whose keys it adds to `secret`."""
     kept: dict[str, Any] = {}
     for name, value in tree.items():
         key = prefix + name
         if isinstance(value, Mapping):
-            if branch := _public(value, f"{key}.", secret):
+            if branch := _without_secrets(value, f"{key}.", secret):
                 kept[name] = branch
         elif isinstance(value, list | tuple) and value and isinstance(value[0], Mapping):
-            kept[name] = [_public(each, f"{key}.", secret) for each in value]
+            kept[name] = [_without_secrets(table, f"{key}.", secret) for table in value]
         elif value is not None:
             value = list(value) if isinstance(value, tuple) else value
-            if _reveals(key, value):
+            if _holds_secret(key, value):
                 secret.append(key)
             else:
                 kept[name] = as_written(key, value)
     return kept
 
 
-def _reveals(key: str, value: Any) -> bool:
+def _holds_secret(key: str, value: Any) -> bool:
     if not is_referenced(key, value):
         return is_secret(key) or mask(str(value)) != str(value)
     # A reference may stand beside a secret that is spelled out.

@@ -1,4 +1,4 @@
-"""What a comparison of models found. Plain values, whose size does not grow with the data."""
+"""The results of a comparison of models, as plain values whose size does not grow with the data."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,7 +22,7 @@ class Difference:
     other: str
     estimate: Estimate
     p: float
-    """Two-sided, and not corrected for the number of tests."""
+    """The two-sided p-value, which is not corrected for the number of tests."""
 
 
 @dataclass(frozen=True)
@@ -31,16 +31,16 @@ class Result:
 
     name: str
     settings: dict[str, Any]
-    """With the defaults that the model took from the data."""
+    """The settings, including the defaults that the model took from the data."""
     estimates: dict[str, Estimate]
-    """By metric. Wherever lists are measured there is a coverage, asked for or not."""
+    """The estimates by metric. They include a coverage wherever lists are measured."""
     by_history: dict[str, dict[str, float]]
     """{metric: {history size, such as "5-19": value}}, for the sizes that test users have."""
     training: dict[str, Any]
     """What the loop of an iterative model recorded: `losses`, and perhaps `validation`."""
     notes: dict[str, Any]
     seconds: float
-    """Spent on training."""
+    """The time spent on training."""
 
 
 @dataclass(eq=False, repr=False)
@@ -63,4 +63,4 @@ class Evaluation(dict[str, dict[str, float]]):
     differences: list[Difference] = field(default_factory=list)
     """For each metric that has intervals, every pair of models, the better one as `model`."""
     samples: dict[str, Any] = field(default_factory=dict)
-    """For a report: a few users' lists, by model."""
+    """A few users' lists by model, for the report."""

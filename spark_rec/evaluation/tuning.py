@@ -1,6 +1,7 @@
-"""Tuning one model on a validation slice. The study runs on the driver, and each trial is a program."""
+"""Tuning one model on validation rows. The study runs on the driver, and each trial runs on the engine."""
 
 import logging
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,13 +18,15 @@ from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, Engine, map_blocks, sum_of
 from spark_rec.engine.ids import keys_of
 from spark_rec.evaluation.compare import plan_comparison
-from spark_rec.evaluation.folds import EvaluationInputs, Fold, folds_of, read_inputs, targets
+from spark_rec.evaluation.inputs import read_inputs
 from spark_rec.evaluation.settings import EvaluateSettings, TuneSettings
-from spark_rec.evaluation.space import fixed_settings, free_ranges, search_space
-from spark_rec.evaluation.splitting import Splitter
-from spark_rec.evaluation.study import Outcome, Standing, Study
 from spark_rec.kernels.hashing import mix
 from spark_rec.metrics.definitions import Metric
+from spark_rec.model_selection.folds import EvaluationInputs, Fold, folds_of, targets
+from spark_rec.model_selection.search import Budget, Trial, TrialResult, best_trial
+from spark_rec.model_selection.space import fixed_settings, free_ranges, search_space
+from spark_rec.model_selection.splitting import Splitter
+from spark_rec.model_selection.tpe import Study
 from spark_rec.models.base import Model
 from spark_rec.models.training import Iterative
 from spark_rec.progress import stage
@@ -33,28 +36,32 @@ from spark_rec.spark.execution.runner import Runner
 
 log = logging.getLogger(__name__)
 
-_SALT = 15_485_863  # so that the slice is not the one that `evaluate` or `patience` takes with the same seed
-_SHORT = 4  # a first try has this many times fewer iterations
+_SALT = 15_485_863  # so that the validation rows differ from those of `evaluate` and `patience`
+_SHORT = 4  # a short run has this many times fewer iterations
+_DEFAULT_TRIALS = 30
 
 
 @dataclass(frozen=True)
 class Tuned:
     model: Model
-    """With the settings that were given and the best that were found. The others are unset."""
+    """The model with the settings that were given and the best that were found. The others are unset."""
     metric: Metric
     split: str
-    standing: Standing
+    best: Trial
+    trials: list[Trial]
+    """All finished trials. The first has the default settings."""
 
     def __str__(self) -> str:
-        found = self.standing
+        pruned = sum(trial.result.score is None for trial in self.trials)
         return (
-            f"{self.metric} is {found.value:.4f} on the validation slice, and {found.default_value:.4f} "
-            f"with the defaults; {found.trials} trials, of which {found.pruned} pruned"
+            f"validation {self.metric} is {self.best.result.score:.4f}, against "
+            f"{self.trials[0].result.score:.4f} with the defaults; "
+            f"ran {len(self.trials)} trials and pruned {pruned}"
         )
 
 
 def plan_tuning(model: Model, settings: TuneSettings) -> tuple[Model, Metric]:
-    """The model, aimed at its metric. Needs no data."""
+    """Return the metric to optimize, and the model set up for it. This needs no data."""
     name = settings.metric or ("rmse" if model.learns == "ratings" else "ndcg@10")
     model, [metric] = plan_comparison([model], [name])[0]
     free_ranges(model)
@@ -72,7 +79,7 @@ class Tuner:
     def tune(
         self, runner: Runner, model: Model, tables: Mapping[str, InputTable], settings: InputSettings
     ) -> Iterator[Tuned]:
-        """The best so far, after each trial. `tables` are by key, and hold no test table."""
+        """Yield the best model so far after each trial. `tables` are by key, and hold no test table."""
         model, metric = plan_tuning(model, self.settings)
         rank = free_ranges(model).get("rank")
         room = rank.factor if isinstance(rank, Around) else 1
@@ -83,32 +90,35 @@ class Tuner:
     def search(
         self, run: Callable[..., Any], model: Model, metric: Metric, inputs: EvaluationInputs
     ) -> Iterator[Tuned]:
-        """`run` is `Runner.run`."""
+        """Yield the best model so far on inputs that have been read. `run` is `Runner.run`."""
         folds, split, filled, identity = run(self._prepare, model, metric, inputs)
         fixed = fixed_settings(model)
 
         def variant(settings: Mapping[str, Any]) -> Model:
             return type(model)(**fixed, **settings)
 
-        def objective(settings: dict[str, Any], lags: Callable[[float], bool]) -> Outcome:
-            trial = variant(settings)
-            short = _shortened(trial, filled) if self.settings.prune else None
-            return run(_trial, trial, short, lags, folds, metric, self.seed)
+        def objective(settings: dict[str, Any], should_prune: Callable[[float], bool]) -> TrialResult:
+            tried = variant(settings)
+            short = _shortened(tried, filled) if self.settings.prune else None
+            return run(_run_trial, tried, short, should_prune, folds, metric, self.seed)
 
         identity |= {"the model": [model.name, fixed], "the split": split}
         study = Study(search_space(model, filled), metric, self.seed, identity, self.study)
-        for standing in study.run(objective, self.settings):
-            yield Tuned(variant(standing.best), metric, split, standing)
+        minutes = self.settings.minutes
+        limit = self.settings.trials or (math.inf if minutes else _DEFAULT_TRIALS)
+        for trials in study.run(objective, Budget(limit, 60 * (minutes or math.inf))):
+            best = best_trial(trials, metric.lower_is_better)
+            yield Tuned(variant(best.settings), metric, split, best, trials)
 
     def _prepare(
         self, engine: Engine, model: Model, metric: Metric, inputs: EvaluationInputs
     ) -> tuple[list[Fold], str, Model, dict[str, Any]]:
-        """The folds, their description, the model's defaults on them, and what identifies them."""
+        """Return the folds, their description, the model with its defaults on them, and their identity."""
         settings, lists = self.splits, not metric.of_ratings
         with stage("Building blocks"):
             if settings.test is None and settings.split != "k-fold":
                 splitter = Splitter.of(engine, inputs.history, settings, self.seed, inputs.repeats)
-                log.info("Kept for `evaluate`, and not used: %s", splitter)
+                log.info("Tuning does not see the test rows of `evaluate`: %s", splitter)
                 splitter = splitter.inner(self.seed + _SALT)
             else:
                 splitter = Splitter.of(engine, inputs.history, settings, self.seed + _SALT, inputs.repeats)
@@ -128,7 +138,7 @@ class Tuner:
 def _data_digests(splitter: Splitter, whole: History, data: Dataset) -> list[int]:
     """Digest the rows that trials split, those that the first fold holds out, and the links and features."""
     history = replace(splitter.history, window=replace(splitter.history.window, now=whole.window.now))
-    held = map_blocks(targets, next(splitter.sides()).test, history.repeats, history.window)
+    held = map_blocks(targets, next(splitter.splits()).test, history.repeats, history.window)
     extras = data.extras
     return _digests(history.training(splitter.events), held, extras.links, extras.users, extras.items)
 
@@ -155,24 +165,25 @@ def _list_identity(fold: Fold, inputs: EvaluationInputs, data: Dataset, metric: 
 
 
 def _shortened(model: Model, filled: Model) -> Model | None:
-    """The model with a fraction of its iterations, if that tells something."""
+    """Return the model with a fraction of its iterations, or None if a short run would tell nothing."""
     if not isinstance(filled, Iterative) or filled.patience or filled.iterations < 2 * _SHORT:
         return None
     return model.model_copy(update={"iterations": filled.iterations // _SHORT})
 
 
-def _trial(
+def _run_trial(
     engine: Engine,
     model: Model,
     short: Model | None,
-    lags: Callable[[float], bool],
+    should_prune: Callable[[float], bool],
     folds: list[Fold],
     metric: Metric,
     seed: int,
-) -> Outcome:
-    """One program for both tries, so that the folds travel to a single task once."""
+) -> TrialResult:
+    """Make the short and the full run in one program, so that the folds travel to a single task only once."""
     early = _score(short, folds[:1], metric, seed) if short else None
-    return Outcome(early, None if early is not None and lags(early) else _score(model, folds, metric, seed))
+    pruned = early is not None and should_prune(early)
+    return TrialResult(None if pruned else _score(model, folds, metric, seed), early)
 
 
 def _score(model: Model, folds: list[Fold], metric: Metric, seed: int) -> float:
@@ -193,7 +204,7 @@ def _digest_rows(rows: pa.Table) -> int:
 
 
 def _digest(block: Block) -> int:
-    """A sum of the entries' hashes, so the same however they are ordered or cut into blocks."""
+    """Return the sum of the entries' hashes, which depends neither on their order nor on the blocks."""
     matrix = block.matrix
     keys = mix(np.repeat(mix(keys_of(block.ids)), matrix.sizes) ^ keys_of(block.column_ids)[matrix.indices])
     for numbers in (matrix.data, block.weights):

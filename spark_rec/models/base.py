@@ -12,6 +12,7 @@ from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.tables import Table
 from spark_rec.errors import ConfigError
+from spark_rec.models.cost import Workload
 from spark_rec.ranking.scorers.dense import DenseScorer
 from spark_rec.ranking.scorers.protocols import Scorer, Scores
 from spark_rec.ranking.scorers.support import supported
@@ -79,6 +80,14 @@ class Model(Settings):
     def width(self) -> int:
         """About how many numbers the model keeps for each user and item, for sizing the blocks."""
         return getattr(self, "rank", None) or 1
+
+    def cost(self, workload: Workload) -> float:
+        """Estimate the seconds that one core needs to train and rank, once the defaults are filled in.
+
+        Searches budget their trials by it. The default suits SGD, with a step for each row, link and feature.
+        """
+        steps = workload.rows + workload.links + workload.features + workload.users + workload.items
+        return getattr(self, "iterations", 1) * self.width * 4e-9 * steps
 
     def for_task(self, lists: bool, ratings: bool) -> Self:
         """These settings, for a job that will ask for lists, for predicted ratings or for both."""

@@ -8,8 +8,8 @@ from pyspark.sql import SparkSession
 from spark_rec.config import Job
 from spark_rec.errors import ConfigError
 from spark_rec.evaluation.job_file import job_text
-from spark_rec.evaluation.space import fixed_settings
 from spark_rec.evaluation.tuning import Tuned, Tuner, plan_tuning
+from spark_rec.model_selection.space import fixed_settings
 from spark_rec.models.base import Model
 from spark_rec.models.trained import check_inputs
 from spark_rec.pipeline.evaluating import read_tables

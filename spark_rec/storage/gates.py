@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spark_rec.data.settings import duration, moment
 from spark_rec.engine.dataflow import map_blocks
 from spark_rec.engine.ids import merge
 from spark_rec.engine.routing import sum_by_id
 from spark_rec.engine.tables import Table
 from spark_rec.errors import ConfigError, DataError, GateError
 from spark_rec.ranking.output import Output
+from spark_rec.settings import duration, moment
 from spark_rec.storage.drop_checks import DropCheck, Manifest, drop_checks, listed_role
 from spark_rec.storage.runs.ledger import Ledger
 from spark_rec.storage.settings import GateSettings

@@ -5,9 +5,8 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import Field, field_validator
 
-from spark_rec.data.settings import duration, moment
 from spark_rec.metrics.definitions import Metric
-from spark_rec.settings import Settings
+from spark_rec.settings import Settings, duration, moment
 
 
 class OutputSettings(Settings):

@@ -7,8 +7,9 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import spark_rec as sr
-from spark_rec.auto import families, search
+from spark_rec.auto import search
 from spark_rec.auto.blending import TrialErrors, TrialLists
+from spark_rec.auto.portfolio import CandidateModel
 from spark_rec.config import load_job
 from spark_rec.evaluation.job_file import job_text
 from tests.local import EVENTS, Local
@@ -171,7 +172,7 @@ def test_pooled_lists_judge_each_trial_as_it_is_alone():
 def small_limits():
     """Small tables are searched as large ones are, on a sample of the users."""
     with pytest.MonkeyPatch.context() as patch:
-        for name, value in {"_FEWEST_ROWS": 1300, "_MOST_ROWS": 3000, "_MOST_FOLDS": 1}.items():
+        for name, value in {"_MIN_ROWS": 1300, "_MAX_ROWS": 3000, "_MAX_FOLDS": 1}.items():
             patch.setattr(search, name, value)
         yield
 
@@ -208,8 +209,9 @@ def test_blocks_and_threads_change_no_trial(searched):
 
 def test_a_search_moves_a_setting_for_as_long_as_that_pays(small_limits, monkeypatch):
     """Four tastes need four factors."""
-    ials = families.Family("ials", lambda *_: 0.1, [families.Step("rank", 2)], settings={"rank": 1})
-    monkeypatch.setattr(search, "families", lambda *_: [ials])
+    monkeypatch.setattr(
+        search, "portfolio", lambda *_: [CandidateModel("ials", ("rank",), fixed={"rank": 1})]
+    )
     user, item = np.nonzero(np.random.default_rng(0).random((200, 100)) < 0.5)
     rows = pd.DataFrame({"user": user, "item": item}).query("user % 4 == item % 4")
     assert Local(sr.Auto(), rows, EVENTS).trained.model.members[0].settings["rank"] == 4

@@ -146,8 +146,8 @@ def test_a_setting_that_cannot_apply_is_refused(settings, message):
 
 
 def test_a_few_crawlers_change_neither_the_search_nor_the_other_users_model(monkeypatch):
-    monkeypatch.setattr(search, "_FEWEST_ROWS", 1000)
-    monkeypatch.setattr(search, "_MOST_FOLDS", 1)
+    monkeypatch.setattr(search, "_MIN_ROWS", 1000)
+    monkeypatch.setattr(search, "_MAX_FOLDS", 1)
     crawlers = pd.DataFrame(
         [(user, item) for user in (900, 901) for item in range(9, 5000)], columns=MIXED.columns
     )

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spark_rec.data.parsing.times import Reading, TimeParser, choose_reading
-from spark_rec.data.settings import moment
 from spark_rec.errors import DataError
+from spark_rec.settings import moment
 from spark_rec.spark.session.conf import overriding
 
 DAYS = ["2026-01-01", "2026-01-11", "2026-01-21", "2026-01-31"]

@@ -5,11 +5,12 @@ import pandas as pd
 import pytest
 
 import spark_rec as sr
-from spark_rec.data.settings import InputSettings, moment
+from spark_rec.data.settings import InputSettings
 from spark_rec.dataset.dataset import only_likes
 from spark_rec.engine.dataflow import map_blocks
 from spark_rec.engine.threads import ThreadEngine
 from spark_rec.errors import ConfigError, DataError
+from spark_rec.settings import moment
 from tests.local import COUNTS, EVENTS, Local, cells, history
 
 DAYS = ["2026-01-01", "2026-01-11", "2026-01-21", "2026-01-31"]

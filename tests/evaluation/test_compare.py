@@ -13,8 +13,9 @@ from spark_rec.engine.dataflow import map_blocks
 from spark_rec.engine.threads import ThreadEngine
 from spark_rec.errors import ConfigError, DataError
 from spark_rec.evaluation.compare import compare, plan_comparison
-from spark_rec.evaluation.folds import EvaluationInputs
-from spark_rec.evaluation.settings import EvaluateSettings, Split
+from spark_rec.evaluation.settings import EvaluateSettings
+from spark_rec.model_selection.folds import EvaluationInputs
+from spark_rec.model_selection.settings import Split
 from tests.local import EVENTS, STARS, Local, extra_tables, history, situated
 from tests.samples import random_ratings, two_tastes
 

@@ -7,15 +7,15 @@ import pytest
 import spark_rec as sr
 from spark_rec import pipeline
 from spark_rec.config import load_job
-from spark_rec.data.settings import moment
 from spark_rec.engine.threads import ThreadEngine
 from spark_rec.errors import DataError
 from spark_rec.evaluation.compare import compare, plan_comparison
-from spark_rec.evaluation.folds import EvaluationInputs, folds_of
 from spark_rec.evaluation.settings import EvaluateSettings
-from spark_rec.evaluation.splitting import Splitter
 from spark_rec.metrics.measure import Rules
+from spark_rec.model_selection.folds import EvaluationInputs, folds_of
+from spark_rec.model_selection.splitting import Splitter
 from spark_rec.ranking.settings import RecommendSettings
+from spark_rec.settings import moment
 from tests.local import EVENTS, STARS, Local, cells, extra_tables, history, situated
 from tests.samples import random_ratings, shop_events
 

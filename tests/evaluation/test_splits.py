@@ -9,13 +9,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spark_rec.data.settings import InputSettings, moment
+from spark_rec.data.settings import InputSettings
 from spark_rec.dataset.splits import gap_in_time, hash_split
 from spark_rec.engine.dataflow import Blocked
 from spark_rec.engine.threads import ThreadEngine
 from spark_rec.errors import ConfigError, DataError
-from spark_rec.evaluation.settings import EvaluateSettings, Split
-from spark_rec.evaluation.splitting import Splitter
+from spark_rec.evaluation.settings import EvaluateSettings
+from spark_rec.model_selection.settings import Split
+from spark_rec.model_selection.splitting import Splitter
+from spark_rec.settings import moment
 from tests.local import cells, history, situated
 from tests.samples import random_ratings, shop_events
 
@@ -31,7 +33,7 @@ def splitter(rows=ROWS, blocks=2, chunks=1, seed=3, repeats=False, **settings):
 
 def folds(*args, **settings):
     chosen = splitter(*args, **settings)
-    return [[cells(chosen.history.training(part)) for part in sides[1:] if part] for sides in chosen.sides()]
+    return [[cells(chosen.history.training(part)) for part in sides[1:] if part] for sides in chosen.splits()]
 
 
 def event_folds(*args, **settings):
@@ -52,7 +54,7 @@ def event_folds(*args, **settings):
     def whole(part):
         return pd.concat(map(frame, part.collect())).sort_values(["user", "item", "time"], ignore_index=True)
 
-    return [[whole(part) for part in sides[1:] if part] for sides in splitter(*args, **settings).sides()]
+    return [[whole(part) for part in sides[1:] if part] for sides in splitter(*args, **settings).splits()]
 
 
 def by_user(pairs):
@@ -235,7 +237,7 @@ def test_a_holdout_is_a_date_or_a_span_and_validation_takes_as_long_a_period_bef
 
 
 def test_validation_keeps_half_of_the_rows_before_a_long_holdout():
-    [sides] = splitter(holdout="15 days").inner(0).sides()
+    [sides] = splitter(holdout="15 days").inner(0).splits()
     train, test = (cells(sides.history.training(part)) for part in sides[1:3])
     assert len(train) == pytest.approx(len(test), rel=0.1)
     assert max(map(TIMES.get, test)) < ROWS["time"].max() - 15 * 86_400

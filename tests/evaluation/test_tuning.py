@@ -19,15 +19,16 @@ from spark_rec.config import load_job
 from spark_rec.dataset.dataset import Dataset
 from spark_rec.engine.threads import ThreadEngine
 from spark_rec.errors import ConfigError
-from spark_rec.evaluation.folds import EvaluationInputs
 from spark_rec.evaluation.job_file import job_text
 from spark_rec.evaluation.settings import EvaluateSettings, TuneSettings
-from spark_rec.evaluation.space import Space, fixed_settings, search_space
-from spark_rec.evaluation.splitting import Splitter
-from spark_rec.evaluation.study import Study
 from spark_rec.evaluation.tuning import Tuner, plan_tuning
 from spark_rec.metrics.definitions import Metric
 from spark_rec.metrics.measure import Rules
+from spark_rec.model_selection.folds import EvaluationInputs
+from spark_rec.model_selection.search import Budget, TrialResult, best_trial
+from spark_rec.model_selection.space import Space, fixed_settings, search_space
+from spark_rec.model_selection.splitting import Splitter
+from spark_rec.model_selection.tpe import Study
 from spark_rec.models import REGISTRY, model_class
 from spark_rec.pipeline.tuning import check_tuning, tune
 from spark_rec.ranges import Among, Around, Between, ranges_of
@@ -66,21 +67,22 @@ class Bowl:
         if settings["x"] < -3:
             raise ConfigError("diverged")
         if lags(value := abs(settings["x"] - 1)):
-            return value, None
+            return TrialResult(None, value)
         self.finished += 1
-        return value, value
+        return TrialResult(value, value)
 
     def run(self, **budget):
-        return list(self.study.run(self, TuneSettings(**budget)))[-1]
+        return list(self.study.run(self, Budget(**budget)))[-1]
 
 
 def test_the_search_starts_at_the_defaults_and_prunes_on_its_way_down():
     bowl = Bowl()
-    found = bowl.run(trials=25)
-    assert (bowl.tried[0], found.default_value, found.trials) == (4, 3, 25)
+    trials = bowl.run(trials=25)
+    assert (bowl.tried[0], trials[0].result.score, len(trials)) == (4, 3, 25)
     # Half of all blind trials would miss by more than 2.5.
-    assert found.value < median(abs(x - 1) for x in bowl.tried[10:]) < 1.5
-    assert found.pruned == 25 - bowl.finished > sum(x < -3 for x in bowl.tried) > 0
+    assert best_trial(trials, True).result.score < median(abs(x - 1) for x in bowl.tried[10:]) < 1.5
+    pruned = sum(trial.result.score is None for trial in trials)
+    assert pruned == 25 - bowl.finished > sum(x < -3 for x in bowl.tried) > 0
 
 
 def test_where_higher_is_better_the_lower_trials_are_pruned():
@@ -88,9 +90,9 @@ def test_where_higher_is_better_the_lower_trials_are_pruned():
 
     def objective(settings, lags):
         tried.append((value := settings["x"], lags(value)))
-        return value, None if lags(value) else value
+        return TrialResult(None if lags(value) else value, value)
 
-    list(Study(BOWL, Metric("ndcg", 10), 0, {}, None).run(objective, TuneSettings(trials=15)))
+    list(Study(BOWL, Metric("ndcg", 10), 0, {}, None).run(objective, Budget(trials=15)))
     for at, (value, lagged) in enumerate(tried):
         complete = [earlier for earlier, pruned in tried[:at] if not pruned]
         assert lagged == (len(complete) >= 6 and value < median(complete))
@@ -98,7 +100,7 @@ def test_where_higher_is_better_the_lower_trials_are_pruned():
 
 
 def test_a_budget_in_minutes_ends_the_search():
-    assert Bowl().run(minutes=1e-9).trials == 1
+    assert len(tuned(Baseline(), minutes=1e-9).trials) == 1
 
 
 @pytest.mark.parametrize("dies", [0, 8])
@@ -113,7 +115,7 @@ def test_a_killed_study_goes_on_as_if_it_had_not_been(tmp_path, dies):
 
 def test_a_study_in_use_and_a_foreign_file_are_left_alone(tmp_path):
     first = Bowl(path := tmp_path / "a.study")
-    next(running := first.study.run(first, TuneSettings()))
+    next(running := first.study.run(first, Budget()))
     with pytest.raises(ConfigError, match="Another tune"):
         Bowl(path).run()
     running.close()
@@ -138,7 +140,7 @@ def test_a_study_resumes_only_for_the_same_data_and_settings(tmp_path, change, c
     tuned(**job, trials=1)
     with pytest.raises(ConfigError, match=f"differs from this job in .*{cause}"):
         tuned(**job | change, trials=2)
-    assert tuned(**job, rows=ROWS[::-1], blocks=3, trials=2).standing.trials == 2
+    assert len(tuned(**job, rows=ROWS[::-1], blocks=3, trials=2).trials) == 2
 
 
 @pytest.mark.parametrize(
@@ -156,7 +158,7 @@ def test_a_study_resumes_only_for_the_same_lists(tmp_path, first, second):
     tuned(**job, rules=local.rules(**first), trials=1)
     with pytest.raises(ConfigError, match=f"differs from this job in recommend.{min(first | second)}"):
         tuned(**job, rules=local.rules(**second), trials=1)
-    assert tuned(**job, rules=local.rules(**first, top_n=20), blocks=3, trials=2).standing.trials == 2
+    assert len(tuned(**job, rules=local.rules(**first, top_n=20), blocks=3, trials=2).trials) == 2
 
 
 def test_a_stored_study_resumes_however_it_words_the_same_rows(tmp_path):
@@ -177,11 +179,11 @@ def test_a_stored_study_resumes_however_it_words_the_same_rows(tmp_path):
     [identity] = [record["user_attr"]["identity"] for record in records if "user_attr" in record]
     identity.update(stored)
     path.write_text("".join(json.dumps(record, separators=(",", ":")) + "\n" for record in records))
-    assert tuned(**job, trials=2).standing.trials == 2
+    assert len(tuned(**job, trials=2).trials) == 2
 
 
 def test_the_rows_that_evaluate_tests_on_have_no_say():
-    [sides] = Splitter.of(ThreadEngine(1, 1), history(ROWS), EvaluateSettings(), 0).sides()
+    [sides] = Splitter.of(ThreadEngine(1, 1), history(ROWS), EvaluateSettings(), 0).splits()
     held = cells(sides.history.training(sides.test))
     spoiled = ROWS.assign(value=[1.0 if (u, i) in held else value for u, i, value in ROWS.to_numpy()])
     assert tuned(Baseline(), spoiled, trials=4) == tuned(Baseline(), trials=4)
@@ -191,9 +193,9 @@ def test_the_rows_that_evaluate_tests_on_have_no_say():
 def test_given_settings_stay_and_the_others_are_no_worse_than_the_defaults(split):
     found = tuned(IALS(rank=2), two_tastes(), split=split, trials=3)
     assert found.model.rank == 2
-    assert "rank" not in found.standing.best
-    assert fixed_settings(found.model) == {"rank": 2, **found.standing.best}
-    assert found.standing.value >= found.standing.default_value > 0
+    assert "rank" not in found.best.settings
+    assert fixed_settings(found.model) == {"rank": 2, **found.best.settings}
+    assert found.best.result.score >= found.trials[0].result.score > 0
 
 
 def test_ranges_follow_the_defaults_and_the_bounds():

@@ -8,7 +8,7 @@ import pandas as pd
 from spark_rec.config import load_job
 from spark_rec.engine.threads import ThreadEngine
 from spark_rec.evaluation.compare import compare, plan_comparison
-from spark_rec.evaluation.folds import EvaluationInputs
+from spark_rec.model_selection.folds import EvaluationInputs
 from spark_rec.report.page import evaluation_page
 from spark_rec.report.samples import UserSampler
 from tests.local import STARS, extra_tables, history

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from spark_rec.data.calendar import Calendar
 from spark_rec.data.flaws import check_rows, describe, log_skipped
 from spark_rec.data.meaning import settle_feedback
 from spark_rec.data.names import may_be_feedback
@@ -20,7 +19,7 @@ from spark_rec.data.parsing.times import Reading, Times, choose_reading
 from spark_rec.data.profile import Profile, Reason, RowKind
 from spark_rec.data.readers.where import explaining_condition
 from spark_rec.data.roles import Roles, find_roles, listing, unclear_value
-from spark_rec.data.settings import InputSettings, duration, moment
+from spark_rec.data.settings import InputSettings
 from spark_rec.data.signals import (
     Signal,
     apply_signals,
@@ -30,6 +29,7 @@ from spark_rec.data.signals import (
     without_dropped,
 )
 from spark_rec.data.table import InputTable
+from spark_rec.dataset.calendar import Calendar
 from spark_rec.dataset.feedback import Feedback
 from spark_rec.dataset.history import History
 from spark_rec.dataset.trimming import Window
@@ -37,6 +37,7 @@ from spark_rec.engine.blocks import NO_TIME, Entries
 from spark_rec.engine.ids import encode
 from spark_rec.engine.sizing import Size, Sketch
 from spark_rec.errors import DataError
+from spark_rec.settings import duration, moment
 from spark_rec.spark.execution.runner import Runner
 from spark_rec.spark.io.failures import reading
 

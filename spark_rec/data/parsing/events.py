@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import types as T
 
-from spark_rec.data.calendar import Calendar
 from spark_rec.data.names import id_label_pattern
 from spark_rec.data.parsing import values
 from spark_rec.data.parsing.ids import IdColumn
@@ -18,9 +17,11 @@ from spark_rec.data.parsing.times import READINGS, Reading, TimeParser, Times
 from spark_rec.data.profile import SAMPLES, Profile, Reason, tally
 from spark_rec.data.readers.where import WHERE, scan_where
 from spark_rec.data.roles import TEMPORAL, Roles
-from spark_rec.data.settings import InputSettings, moment
+from spark_rec.data.settings import InputSettings
 from spark_rec.data.table import InputTable, TableSource
+from spark_rec.dataset.calendar import Calendar
 from spark_rec.errors import DataError
+from spark_rec.settings import moment
 from spark_rec.spark.io.scan import Scan, positions
 
 

@@ -17,8 +17,8 @@ import pyarrow.compute as pc
 
 from spark_rec.data.parsing.date_patterns import USUAL, ZONE, from_pattern
 from spark_rec.data.parsing.values import distinct
+from spark_rec.dataset.calendar import DAY
 
-DAY = 86_400
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _NUMBER = re.compile(r"[+-]?0+([.,]0*)?([eE][+-]?0+)?")
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}

@@ -57,7 +57,7 @@ class Tucker(Penalized):
 
     rank: Annotated[int | None, Around(2)] = Field(None, ge=1, le=256)
     """The number of factors of a user and of an item. Default: 16."""
-    shrinkage: Annotated[float | None, Around(4)] = Field(None, ge=0)
+    shrinkage: Annotated[float | None, Around(4, step=2)] = Field(None, ge=0)
     """The penalty on each vector of factors, however many ratings it has. Default: 11, and down to 1 as
     pairs are rated in more contexts."""
     iterations: int = Field(50, ge=1)

@@ -20,6 +20,7 @@ from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked
 from spark_rec.errors import ConfigError
 from spark_rec.models.base import MAX_RANK, Learned
+from spark_rec.models.cost import Workload
 from spark_rec.models.factorization.penalized import SGD_RATE, Penalized
 from spark_rec.models.factorization.scaling import Scaler
 from spark_rec.models.factorization.solvers.batch_gradient import descend
@@ -71,6 +72,12 @@ class BiasedMF(Penalized):
     @property
     def warm_up(self) -> int:
         return int((self.burn_in or 0) * self.iterations)
+
+    def cost(self, workload: Workload) -> float:
+        if self.solver != "gibbs":
+            return super().cost(workload)
+        entries, vectors = workload.rows + workload.features, workload.users + workload.items
+        return self.iterations * super().width ** 2 * (2.4e-10 * entries + 1.2e-8 * vectors)
 
     def with_defaults(self, data: Dataset) -> Self:
         for key in _UNUSED[self.solver]:

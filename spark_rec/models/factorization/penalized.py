@@ -19,7 +19,7 @@ _RANK = 16
 class Penalized(Iterative):
     learns = "ratings"
 
-    rank: Annotated[int | None, Around(4)] = Field(None, ge=1, le=MAX_RANK)
+    rank: Annotated[int | None, Around(4, step=2)] = Field(None, ge=1, le=MAX_RANK)
     """The number of factors. Default: 16."""
     reg: Annotated[float | None, Around(5)] = Field(None, ge=0)
     """The penalty that each rating puts on its user's and its item's factors and biases. Default: 0.02."""

@@ -27,6 +27,7 @@ from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.tables import column_of
 from spark_rec.models.base import MAX_RANK, Learned
+from spark_rec.models.cost import Workload
 from spark_rec.models.factorization.biased_mf import BiasedMF
 from spark_rec.models.factorization.penalized import Penalized
 from spark_rec.models.factorization.scaling import Scaler
@@ -67,7 +68,7 @@ class FM(Targeted, Penalized):
     solver: Literal["gibbs", "als", "sgd"] = "gibbs"
     """How ratings are fitted. Gibbs sampling is the most accurate and learns its own penalties. Likes are
     always fitted by SGD on pairs of items."""
-    rank: Annotated[int | None, Around(3)] = Field(None, ge=1, le=MAX_RANK)
+    rank: Annotated[int | None, Around(3, step=2)] = Field(None, ge=1, le=MAX_RANK)
     """The number of factors. Default: 16 for ratings and 64 for likes; 32 for `gibbs` on a small
     table with a context."""
     iterations: int = Field(None, ge=1)  # type: ignore[assignment]
@@ -75,7 +76,7 @@ class FM(Targeted, Penalized):
     for `gibbs` on a small table with a context."""
     rated_items: bool = False
     """Whether the items that a user has rated, or for likes those liked, are features of the user."""
-    reg: Annotated[float | None, Around(5)] = Field(None, ge=0)
+    reg: Annotated[float | None, Around(5, step=2)] = Field(None, ge=0)
     """The penalty that each rating, or each step on a like, puts on its ids and context values. Default: 0.02
     for `als` and `sgd`, and as for `bpr` on likes."""
     feature_shrinkage: Annotated[float | None, Around(10, when=lambda model: not model.sampled)] = Field(
@@ -112,6 +113,9 @@ class FM(Targeted, Penalized):
         if self.target == "likes":
             return Penalty(self.reg or 0, 0, 0)
         return Penalty(0, 0, 0) if self.sampled else super().penalty
+
+    def cost(self, workload: Workload) -> float:
+        return self._ids_only().cost(replace(workload, rows=workload.rows * (1 + 2 * self.rated_items)))
 
     def with_defaults(self, data: Dataset) -> Self:
         """Those of the model that this one is with ids alone."""

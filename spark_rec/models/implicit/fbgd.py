@@ -2,7 +2,7 @@
 
     sum over likes of (1 - s)^2  +  sum over other cells of a_i s^2  +  reg (|P|^2 + |Q|^2)
 
-where a_i grows with the item's popularity: not liking a hit says more than not liking a rarity. Taken over
+where a_i grows with the item's popularity: not liking a popular item says more than for a rare one. Over
 all cells, the middle sum is sum_u p_u' (sum_i a_i q_i q_i') p_u, and the likes take their part back out, so
 a gradient costs likes x rank + (users + items) x rank^2. Items and users take Adagrad steps in turn.
 With a half-life, a like is a weighted mean of the two kinds of cell.
@@ -34,7 +34,7 @@ from spark_rec.models.trained import TrainedModel
 from spark_rec.models.training import Epoch, Initializer, Iterative, random_factors, zeros
 from spark_rec.ranges import Around, Between
 
-_FLOOR = 1e-7  # under Adagrad's root, for a row with no gradient
+_EPSILON = 1e-7  # under Adagrad's root, for a row with no gradient
 
 
 class FBGD(Iterative):
@@ -86,15 +86,15 @@ class FBGD(Iterative):
 
         def parameters(users: Blocked[np.ndarray], items: Blocked[np.ndarray], solved: bool) -> Parameters:
             if not solved:  # Early stopping can make any epoch the last.
-                users = half_step(user_side, exact, users, *_shown(items))
+                users = half_step(user_side, exact, users, *_fixed_side(items))
             return _parameters(users, items, unit)
 
         for iteration in range(self.iterations):
             last = iteration + 1 == self.iterations
-            items = half_step(item_side, descent, items, *_shown(users))
+            items = half_step(item_side, descent, items, *_fixed_side(users))
             # Users end at their exact solution, which is also what folding them in gives.
             solver = exact if last else descent
-            users, loss = measured_half_step(user_side, solver, users, *_shown(items))
+            users, loss = measured_half_step(user_side, solver, users, *_fixed_side(items))
             yield Epoch(
                 map_blocks(_loss, loss, items, self.reg, data.shape.likes),
                 partial(parameters, users, items, last),
@@ -107,7 +107,7 @@ class FBGD(Iterative):
         weights = self._weights(trained.items, trained.shared["weight_unit"])
         items = map_blocks(_state, column_of(trained.items, "factors"), weights)
         users = half_step(
-            side, _Exact(self.reg), map_blocks(_state, zeros(side, self.width), 1), *_shown(items)
+            side, _Exact(self.reg), map_blocks(_state, zeros(side, self.width), 1), *_fixed_side(items)
         )
         return {"factors": map_blocks(_factors, users)}
 
@@ -126,12 +126,12 @@ def _parameters(users: Blocked[np.ndarray], items: Blocked[np.ndarray], unit: fl
 
 
 def _loss(of_users: float, items: np.ndarray, reg: float, likes: int) -> float:
-    """A block's share of the objective over its value at zero."""
+    """Return a block's share of the objective over its value at zero."""
     return (of_users + reg * np.square(_factors(items), dtype=float).sum()) / likes
 
 
 def _state(factors: np.ndarray, weights: np.ndarray | float) -> np.ndarray:
-    """A side's state: each row's factors, its weight (1 for a user), and its sums of squared gradients."""
+    """Return each row's factors, its weight (1 for a user), and its sums of squared gradients."""
     state = np.pad(factors, ((0, 0), (0, 1 + factors.shape[1])))
     state[:, factors.shape[1]] = weights
     return state
@@ -141,8 +141,8 @@ def _factors(state: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(state[:, : state.shape[1] // 2])
 
 
-def _shown(state: Blocked[np.ndarray]) -> tuple[Blocked[np.ndarray], Blocked[np.ndarray]]:
-    """What the other side needs: the factors with their weights, and their weighted Gram matrix."""
+def _fixed_side(state: Blocked[np.ndarray]) -> tuple[Blocked[np.ndarray], Blocked[np.ndarray]]:
+    """Return the factors with their weights, and their weighted Gram matrix, for the other side."""
     rows = map_blocks(lambda part: np.ascontiguousarray(part[:, : part.shape[1] // 2 + 1]), state)
     return rows, map_blocks(lambda part: gram(part[:, :-1] * np.sqrt(part[:, -1:])), rows)
 
@@ -158,7 +158,7 @@ class _Descent:
         return self._step(rows, own, *entry_gradients(likes, weights, own[:, :rank], fixed[:, :rank]), totals)
 
     def sums(self, part: Csr, fixed: np.ndarray) -> np.ndarray:
-        """The entries' equations, plain and weighted, which a row's own weight then combines."""
+        """Return the entries' equations, plain and weighted, which a row's own weight then combines."""
         plain = row_equations(part, part.data, part.data, fixed[:, :-1])
         weighted = row_equations(part, part.data * fixed[part.indices, -1], 0.0, fixed[:, :-1])
         return np.stack([plain, weighted], axis=1)
@@ -180,13 +180,13 @@ class _Descent:
             losses = losses + rows.sizes + np.einsum("ri,ri->r", rest, factors)
             gradients = gradients + rest
             squares += np.square(gradients)
-            factors -= self.rate * gradients / (np.sqrt(squares) + _FLOOR)
+            factors -= self.rate * gradients / (np.sqrt(squares) + _EPSILON)
         return Solved(state, losses)
 
 
 @dataclass(frozen=True)
 class _Exact:
-    """The users at which the gradient is zero."""
+    """Solves for the user factors at which the gradient is zero."""
 
     reg: float
 

@@ -26,6 +26,7 @@ from spark_rec.kernels.least_squares.conjugate_gradient import solve_rows
 from spark_rec.kernels.least_squares.normal_equations import gram, row_equations, solve_equations
 from spark_rec.kernels.sparse import Csr
 from spark_rec.models.base import MAX_RANK, Learned, Parameters
+from spark_rec.models.cost import Workload
 from spark_rec.models.trained import TrainedModel
 from spark_rec.models.training import Epoch, Initializer, Iterative, random_factors, zeros
 from spark_rec.ranges import Around, Between
@@ -40,15 +41,15 @@ class IALS(Iterative):
     name = "ials"
     learns = "likes"
 
-    rank: Annotated[int | None, Around(2)] = Field(None, ge=1, le=MAX_RANK)
+    rank: Annotated[int | None, Around(2, step=2)] = Field(None, ge=1, le=MAX_RANK)
     """The number of factors. Default: 128; 256 for very sparse data, and 64 for large data."""
     iterations: int = Field(10, ge=1)
     """Sweeps over the items and the users."""
-    reg: Annotated[float | None, Around(8)] = Field(None, ge=0)
+    reg: Annotated[float | None, Around(8, step=1.35)] = Field(None, ge=0)
     """The penalty on the squared length of an average user's or item's factors. Default: from the data."""
-    reg_exponent: Annotated[float, Between(0, 2)] = Field(1.0, ge=0, le=2)
+    reg_exponent: Annotated[float, Between(0, 2, step=0.4)] = Field(1.0, ge=0, le=2)
     """How the penalty grows with a row's number of likes: 0 is not at all."""
-    alpha: Annotated[float | None, Around(10)] = Field(None, ge=0)
+    alpha: Annotated[float | None, Around(10, step=2)] = Field(None, ge=0)
     """How much more an average like counts than a cell with no like. Default: higher for sparser data."""
     cg_steps: int = Field(2, ge=1)
     """Preconditioned conjugate gradient steps for each row in each sweep."""
@@ -56,6 +57,10 @@ class IALS(Iterative):
     @property
     def width(self) -> int:
         return self.rank or 128
+
+    def cost(self, workload: Workload) -> float:
+        per_factor = 2e-9 * workload.rows + 2e-10 * self.width * (workload.users + workload.items)
+        return self.iterations * self.width * per_factor
 
     def with_defaults(self, data: Dataset) -> Self:
         """The penalty acts as a floor on singular values, so it follows the largest one that noise gives."""
@@ -131,7 +136,7 @@ class _Solver:
     cells: int
     mean_likes: float
     steps: int
-    fades: bool
+    decays: bool
 
     def update(self, rows: Rows, own: np.ndarray, fixed: np.ndarray, totals: np.ndarray) -> Solved:
         terms, ridge = self._terms(rows.matrix), self._ridge(rows)
@@ -144,18 +149,18 @@ class _Solver:
         return Solved(*solve_equations(sums, totals, self._ridge(rows)))
 
     def loss(self, rows: Rows, own: np.ndarray, reached: float, likes: int) -> float:
-        """A block's share of the objective over its value at zero, from what the other side has `reached`."""
+        """Return a block's share of the objective over its value at zero. `reached` is the users' part."""
         penalty = (self._ridge(rows) * np.einsum("ij,ij->i", own, own)).sum()
         return (rows.sizes.sum() + (reached + penalty) / (1 + self.alpha)) / likes
 
     def _terms(self, likes: Csr) -> tuple[np.ndarray, np.ndarray]:
-        """Confidence minus 1, and confidence times x: one number each when every count is 1.
+        """Return confidence minus 1, and confidence times x. Each is one number when every count is 1.
 
-        As a like fades, it turns into a cell with no like.
+        As a like decays with a half-life, it turns into a cell with no like.
         """
         counts = np.ones(1, np.float32) if likes.values is None else likes.values
         weights = np.float32(self.alpha * self.unit) * np.log1p(counts)
-        return weights, weights + (np.minimum(counts, 1) if self.fades else 1)
+        return weights, weights + (np.minimum(counts, 1) if self.decays else 1)
 
     def _ridge(self, rows: Rows) -> np.ndarray:
         frequency = (self.cells + self.alpha * rows.sizes) / (self.cells + self.alpha * self.mean_likes)

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 import numpy as np
@@ -21,6 +21,7 @@ from spark_rec.kernels.lanes import LANES, padded
 from spark_rec.kernels.sgd.pairwise import BEND, BIAS, LIKES, TAIL, train_pairs
 from spark_rec.kernels.sgd.samplers import Sampler
 from spark_rec.models.base import MAX_RANK, Learned, Parameters
+from spark_rec.models.cost import Workload
 from spark_rec.models.sgd import (
     SGDPass,
     SGDState,
@@ -59,6 +60,9 @@ class Pairwise(Iterative):
     def hinge(self, catalog: int) -> np.ndarray:
         """Return the hinge's weight for each number of tries, or nothing for the logistic loss."""
         return np.empty(0)
+
+    def cost(self, workload: Workload) -> float:
+        return super().cost(replace(workload, rows=workload.rows * (self.negatives or 1)))
 
     def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
         assert self.negatives

@@ -25,6 +25,7 @@ from spark_rec.engine.tables import Table
 from spark_rec.errors import ConfigError
 from spark_rec.kernels.neighbors.item_regression import Band, lower_bands, regression_weights
 from spark_rec.kernels.sparse import Csr, recode
+from spark_rec.models.cost import Workload
 from spark_rec.models.neighbors.item_weights import ItemWeights
 from spark_rec.ranges import Around
 
@@ -43,13 +44,17 @@ class EASE(ItemWeights):
 
     name = "ease"
 
-    reg: Annotated[float | None, Around(10)] = Field(None, gt=0)
+    reg: Annotated[float | None, Around(10, step=3)] = Field(None, gt=0)
     """The penalty on the squared weights. Default: 100, and more where items have many likes."""
     neighbors: Annotated[int, Around(4)] = Field(500, ge=1)
     """How many weights each item keeps, the largest in size."""
     max_items: int | None = Field(None, ge=1, le=65_536)
     """Only this many of the most liked items take part; the others are listed only as fallbacks.
     Default: as many as fit in engine.task_memory_mb, about 12,000."""
+
+    def cost(self, workload: Workload) -> float:
+        items = min(self.max_items or workload.items, workload.items)
+        return 1.3e-11 * items**3 + 1.5e-9 * workload.item_pairs + 1.2e-9 * self.neighbors * workload.rows
 
     def with_defaults(self, data: Dataset) -> Self:
         room, shape = items_that_fit(data.engine.task_memory), data.shape
@@ -91,13 +96,13 @@ class EASE(ItemWeights):
         return weights, {"items_in_ease": used, "items_over_max_items": liked - used}
 
     def _most_liked(self, by_item: Block) -> Table:
-        """One more than fit, which tells whether any is left out."""
+        """Return the block's most liked items. One more than `max_items` tells whether any is left out."""
         assert self.max_items is not None
         table = Table(by_item.ids, {"likes": by_item.matrix.sizes}).where(by_item.matrix.sizes > 0)
         return table.take(np.argsort(-table["likes"], kind="stable")[: self.max_items + 1])
 
     def _choose(self, parts: list[Table]) -> pa.Array:
-        """Items with as few likes as one that is left out go with it, unless few would then stay."""
+        """Return the most liked items. Ties with an item that is left out go too, unless few would remain."""
         assert self.max_items is not None
         table = Table.concat(parts).sorted()
         order = np.argsort(-table["likes"], kind="stable")
@@ -113,8 +118,8 @@ class EASE(ItemWeights):
         bands = [band for part in inbox.values() for band in part]
         weights = regression_weights(bands, len(ids), self.reg, self.neighbors)
         return {
-            home: Block(ids.take(rows), ids, weights.take(rows))
-            for home, rows in by_partition(ids, blocks).items()
+            block: Block(ids.take(rows), ids, weights.take(rows))
+            for block, rows in by_partition(ids, blocks).items()
         }
 
 

@@ -23,7 +23,7 @@ class ItemWeights(Model):
     def weights(
         self, by_user: Blocked[Block], by_item: Blocked[Block]
     ) -> tuple[Blocked[Block], dict[str, Any]]:
-        """From the likes, with no values: a row for each item, best first, and notes for the manifest."""
+        """Return each item's weights, largest first, and notes for the manifest, given the binary likes."""
 
     def train(self, data: Dataset, seed: int) -> Parameters:
         likes = map_blocks(_binary, data.history, data.feedback)

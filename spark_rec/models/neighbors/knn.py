@@ -27,10 +27,11 @@ from spark_rec.engine.routing import score_on_owner
 from spark_rec.engine.tables import Table, column_of, ids_of
 from spark_rec.models.base import Learned, Parameters
 from spark_rec.models.baselines.baseline import Baseline
+from spark_rec.models.cost import Workload
 from spark_rec.models.neighbors.limits import check_work, long_row_notes, neighbors_of, without_long_rows
 from spark_rec.models.neighbors.measures import Measure, RatingAxis
 from spark_rec.models.neighbors.settings import KnnSettings
-from spark_rec.models.neighbors.voting import Verdicts, Voting
+from spark_rec.models.neighbors.voting import VotedScores, Voting
 from spark_rec.models.trained import TrainedModel, train
 from spark_rec.ranges import Between
 from spark_rec.ranking.ranked import RankedLists
@@ -43,10 +44,16 @@ from spark_rec.ranking.scorers.support import supported
 
 
 class _Knn(KnnSettings):
-    """Users keep their own `items`. Items keep the `users` that they were trained on, who stay the
-    candidate neighbors whoever is folded in. Either has `values` beside them, unless the rows are events."""
+    """The user table stores each user's `items`, and the item table stores the `users` of each item.
+
+    The latter are the training users, who stay the candidate neighbors whoever is folded in. Both tables also
+    store `values`, unless the rows are events.
+    """
 
     roles: ClassVar[tuple[Role, ...]]
+
+    def cost(self, workload: Workload) -> float:
+        return sum(self.join_cost(role, workload) for role in self.roles)
 
     def train(self, data: Dataset, seed: int) -> Parameters:
         users, items = RatingAxis(data.history), RatingAxis(transpose(data.history))
@@ -55,8 +62,8 @@ class _Knn(KnnSettings):
             users = replace(users, bias=column_of(baseline.users, "bias"))
             items = replace(items, bias=column_of(baseline.items, "bias"))
         learned = {
-            "user": self._kept("user", users, data.feedback),
-            "item": self._kept("item", items, data.feedback),
+            "user": self._history_columns("user", users, data.feedback),
+            "item": self._history_columns("item", items, data.feedback),
         }
         notes: dict[str, Any] = {}
         for role in self.roles:
@@ -74,7 +81,7 @@ class _Knn(KnnSettings):
 
     def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
         users = self._with_bias(history, trained)
-        learned = self._kept("user", users, trained.feedback)
+        learned = self._history_columns("user", users, trained.feedback)
         if "user" in self.roles:
             measure = self.for_lists("user", trained.feedback, trained.shape)
             asking, among, across = (
@@ -100,7 +107,7 @@ class _Knn(KnnSettings):
             self.center == "baseline" or self.similarity in (None, "pearson-baseline")
         )
 
-    def _kept(self, role: Role, axis: RatingAxis, feedback: Feedback) -> Learned:
+    def _history_columns(self, role: Role, axis: RatingAxis, feedback: Feedback) -> Learned:
         other: Role = "item" if role == "user" else "user"
         if self.target != "ratings" and other not in self.roles:
             return {}
@@ -116,12 +123,12 @@ class _Knn(KnnSettings):
             return RatingAxis(by_user)
         return RatingAxis(by_user, Baseline(reg=self.reg).fold_in(by_user, trained)["bias"])
 
-    def _saved(self, tables: Blocked[Table], entries: str) -> RatingAxis:
+    def _stored_axis(self, tables: Blocked[Table], entries: str) -> RatingAxis:
         bias = column_of(tables, "bias") if self._has_baseline else None
         return RatingAxis(from_columns(tables, entries, "values"), bias)
 
     def _training_rows(self, trained: TrainedModel) -> tuple[RatingAxis, RatingAxis]:
-        items = self._saved(trained.items, "users")
+        items = self._stored_axis(trained.items, "users")
         return self._with_bias(transpose(items.blocks), trained), items
 
     def _compare(
@@ -152,28 +159,28 @@ class _Knn(KnnSettings):
         self, trained: TrainedModel, users: Blocked[pa.Array], items: Blocked[pa.Array]
     ) -> Blocked[Scores]:
         assert self.center is not None and self.damping is not None
-        served, (by_user, by_item) = self._saved(trained.users, "items"), self._training_rows(trained)
-        verdicts = []
+        served, (by_user, by_item) = self._stored_axis(trained.users, "items"), self._training_rows(trained)
+        by_role = []
         for role in self.roles:
             measure = self.for_predictions(role, trained.feedback, trained.shape)
             voting = Voting(measure, self.center, self.selection, self.damping)
             if role == "user":
                 axes = served, by_user, by_item
-                verdicts.append(
+                by_role.append(
                     voting.predict(self._compare(role, measure, axes, trained.shape), axes, users, items)
                 )
             else:
                 comparison = self._compare(role, measure, (by_item, by_item, by_user), trained.shape)
                 answer = partial(voting.predict, comparison, (by_item, by_item, served))
-                verdicts.append(score_on_owner(answer, items, users))
-        return map_blocks(self._combine, *verdicts)
+                by_role.append(score_on_owner(answer, items, users))
+        return map_blocks(self._combine, *by_role)
 
-    def _combine(self, *verdicts: Verdicts) -> Scores:
-        return verdicts[0][:2]
+    def _combine(self, *by_role: VotedScores) -> Scores:
+        return by_role[0][:2]
 
 
 def _strengths(block: Block, feedback: Feedback) -> Block:
-    """The likes. A count of 1 has strength 1, and more add less and less. Repeated events count once."""
+    """Return the likes, with the strength log2(1 + count). Repeated events count once."""
     if feedback.kind == "events":
         return block.with_values(None)
     strength = feedback.strength(block.matrix.data)
@@ -187,7 +194,7 @@ def _own_likes(block: Block, users: Table, feedback: Feedback) -> Block:
 
 
 def _recent(users: RatingAxis, measure: Measure, feedback: Feedback) -> RatingAxis:
-    """A user looks for neighbors by what they have liked lately."""
+    """Apply the half-life, so that a user finds neighbors by what they have liked lately."""
     return (
         RatingAxis(map_blocks(faded, users.blocks))
         if feedback.half_life and measure.values != "ratings"
@@ -230,10 +237,8 @@ class HybridKNN(_Knn):
 
     def _term(self, role: Role, trained: TrainedModel) -> Term:
         """Each half is a weighted mean over its row, so that neither wins by its scale."""
-        term, share = (
-            super()._term(role, trained),
-            self.user_weight if role == "user" else 1 - self.user_weight,
-        )
+        term = super()._term(role, trained)
+        share = self.user_weight if role == "user" else 1 - self.user_weight
 
         def scale(block: Block) -> Block:
             matrix = block.matrix
@@ -242,8 +247,8 @@ class HybridKNN(_Knn):
 
         return replace(term, left=map_blocks(scale, term.left), unscaled=term.neighbors)
 
-    def _combine(self, *verdicts: Verdicts) -> Scores:
-        """A half that alone has neighbors decides alone."""
-        (by_item, known, items_voted), (by_user, _, users_voted) = verdicts
+    def _combine(self, *by_role: VotedScores) -> Scores:
+        """Return the weighted mean of the two predictions, or the only one that has neighbors."""
+        (by_item, known, items_voted), (by_user, _, users_voted) = by_role
         share = np.where(items_voted == users_voted, self.user_weight, users_voted)
         return share * by_user + (1 - share) * by_item, known

@@ -1,4 +1,4 @@
-"""What keeps a join over all pairs from running for days or out of memory."""
+"""The limits that keep a join over all pairs from running for days or out of memory."""
 
 import logging
 from dataclasses import replace
@@ -20,7 +20,7 @@ _RANKING_COST = 50  # of Spearman's sorts, in terms of the other measures
 
 
 def without_long_rows(comparison: RowComparison, longest: int) -> RowComparison:
-    """A user with n items makes n^2 pairs of items, and says almost nothing about any of them."""
+    """Leave out long histories: n items make n^2 pairs, and say almost nothing about any of them."""
 
     def shorten(block: Block) -> Block:
         long = block.matrix.sizes > longest
@@ -30,7 +30,7 @@ def without_long_rows(comparison: RowComparison, longest: int) -> RowComparison:
 
 
 def long_row_notes(by_user: Blocked[Block], longest: int) -> dict[str, Any]:
-    """For the manifest."""
+    """Warn of the users with more than `longest` items, and return their number for the manifest."""
     count = int(map_blocks(lambda block: (block.matrix.sizes > longest).sum(), by_user).total())
     if count:
         log.warning("Users with more items than model.max_history, who link no pair of items: %d.", count)
@@ -40,7 +40,7 @@ def long_row_notes(by_user: Blocked[Block], longest: int) -> dict[str, Any]:
 def check_work(comparison: RowComparison, role: str, limit: float) -> None:
     """Refuse a join of more than `limit` terms before it starts."""
     terms, rows = map_blocks(
-        lambda index, own: np.array([np.square(index.matrix.sizes, dtype=float).sum(), len(own.rows)]),
+        lambda index, asking: np.array([np.square(index.matrix.sizes, dtype=float).sum(), len(asking.rows)]),
         comparison.index,
         comparison.asking,
     ).total()
@@ -55,10 +55,10 @@ def check_work(comparison: RowComparison, role: str, limit: float) -> None:
 
 
 def neighbors_of(comparison: RowComparison, size: int) -> Blocked[RankedLists]:
-    """The best `size` of each row. For size 0, all that pass the threshold, if the tasks have room."""
+    """Return each row's `size` nearest neighbors. For size 0, return all that pass the threshold."""
     if size:
         return comparison.nearest(size)
-    rows = max(map_blocks(lambda own: len(own.rows), comparison.asking).collect())
+    rows = max(map_blocks(lambda asking: len(asking.rows), comparison.asking).collect())
     room = max(1, comparison.asking.engine.task_memory // _BYTES_PER_NEIGHBOR // max(rows, 1))
     ranked = comparison.nearest(room + 1)
     if max(map_blocks(lambda part: part.lengths.max(initial=0), ranked).collect()) > room:

@@ -59,7 +59,7 @@ DEFINITIONS: dict[str, Definition] = {
 
 
 def needs_ratings(similarity: str) -> bool:
-    """Those that look at co-rated values only say nothing where the values are all alike."""
+    """Return whether the measure compares only co-rated values, which say nothing if they are all alike."""
     return DEFINITIONS[similarity].formula in formulas.SUMS
 
 
@@ -107,7 +107,7 @@ class Measure:
         profiles = self._profiles(asking, columns)
         candidates = profiles if among is asking else self._profiles(among, columns)
         index = map_blocks(self._compared, across.blocks)
-        return RowComparison(profiles, map_blocks(lambda each: each.rows, candidates), index, self._formula())
+        return RowComparison(profiles, map_blocks(lambda part: part.rows, candidates), index, self._formula())
 
     def amplified(self, similarities: np.ndarray) -> np.ndarray:
         """Amplification keeps the order, so it can wait until the neighbors are chosen."""

@@ -16,6 +16,7 @@ from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.routing import lookup
 from spark_rec.engine.tables import Table
+from spark_rec.models.cost import Workload
 from spark_rec.models.neighbors.item_weights import ItemWeights
 from spark_rec.models.neighbors.limits import check_work, long_row_notes, without_long_rows
 from spark_rec.models.neighbors.settings import JoinSettings, item_neighbors
@@ -31,10 +32,13 @@ class RP3beta(ItemWeights, JoinSettings):
 
     neighbors: Annotated[int | None, Around(5)] = Field(None, ge=1, le=100_000)
     """How many weights each item keeps. Default: 300, and 100 for large data."""
-    alpha: Annotated[float | None, Between(0, 1.5)] = Field(None, ge=0, le=4)
+    alpha: Annotated[float | None, Between(0, 1.5, step=0.25)] = Field(None, ge=0, le=4)
     """The power of each step's probability: 1 is a plain walk. Default: from the data."""
-    beta: Annotated[float | None, Between(0, 1)] = Field(None, ge=0, le=4)
+    beta: Annotated[float | None, Between(0, 1, step=0.15)] = Field(None, ge=0, le=4)
     """How much an item's popularity counts against it. Default: from the data."""
+
+    def cost(self, workload: Workload) -> float:
+        return self.join_cost("item", workload)
 
     def with_defaults(self, data: Dataset) -> Self:
         """Short histories say little about a taste, so popularity must be left more of its weight."""
@@ -54,9 +58,8 @@ class RP3beta(ItemWeights, JoinSettings):
         walks = RowComparison(asking, map_blocks(_power, by_item, "size", self.beta), by_user, PLAIN_PRODUCT)
         walks = without_long_rows(walks, self.max_history)
         check_work(walks, "item", self.max_pairs)
-        return map_blocks(RankedLists.as_block, walks.nearest(self.neighbors)), long_row_notes(
-            by_user, self.max_history
-        )
+        weights = map_blocks(RankedLists.as_block, walks.nearest(self.neighbors))
+        return weights, long_row_notes(by_user, self.max_history)
 
 
 def _power(likes: Block, name: str, exponent: float) -> Table:

@@ -8,6 +8,7 @@ from spark_rec.dataset.dataset import Dataset, DatasetStats
 from spark_rec.dataset.feedback import Feedback
 from spark_rec.errors import ConfigError
 from spark_rec.models.base import Model
+from spark_rec.models.cost import Workload
 from spark_rec.models.neighbors.measures import DEFINITIONS, Measure, Similarity, Weighting, needs_ratings
 from spark_rec.models.target import Targeted
 from spark_rec.ranges import Around, Between
@@ -17,12 +18,12 @@ _LARGE = 2_000_000  # interactions
 
 
 def item_neighbors(shape: DatasetStats) -> int:
-    """More neighbors give slightly better lists, at a cost in time and size that only small data hides."""
+    """Return the default number of an item's neighbors. More give slightly better lists, but cost time."""
     return 100 if shape.interactions > _LARGE else 300
 
 
 class JoinSettings(Model):
-    """What every model on the block join has."""
+    """The limits that every model on the block join has."""
 
     max_history: int = Field(10_000, ge=1)
     """A user with more items than this, such as a crawler, is served but links no pair of items."""
@@ -33,11 +34,19 @@ class JoinSettings(Model):
     def width(self) -> int:
         return getattr(self, "neighbors", None) or 100
 
+    def join_cost(self, role: Role, workload: Workload) -> float:
+        """Return the `cost` of finding the neighbors of all users or all items, and of ranking by them."""
+        if role == "user":
+            comparing, rows = 2e-9 * workload.user_pairs, workload.users
+        else:
+            comparing, rows = 1.5e-9 * workload.item_pairs, workload.items
+        return comparing + self.width * (1.2e-7 * rows + 1.2e-9 * workload.rows)
+
 
 class KnnSettings(JoinSettings, Targeted):
     similarity: Similarity | None = None
     """Default: lists compare likes by a weighted cosine, and predictions use pearson-baseline."""
-    neighbors: Annotated[int | None, Between(10, 500)] = Field(None, ge=0, le=100_000)
+    neighbors: Annotated[int | None, Between(10, 500, step=3)] = Field(None, ge=0, le=100_000)
     """How many neighbors count; 0 is all that pass the threshold. Default: 40 with a named similarity."""
     threshold: float = 0.0
     """A neighbor's similarity must be above this, after every weighting."""
@@ -80,12 +89,12 @@ class KnnSettings(JoinSettings, Targeted):
             if model.center == "none" and self.damping:
                 raise ConfigError("model.damping pulls toward a center. Set model.center, or remove it.")
             return model.fill_defaults(damping=0.0 if self.similarity or model.center == "none" else 0.2)
-        wanting = {
+        need_ratings = {
             f"model.similarity={self.similarity}": self.similarity and needs_ratings(self.similarity),
             "model.weighting=variance": self.weighting == "variance",
             "model.rank_by=rating": self.rank_by == "rating",
         }
-        for setting in (setting for setting, wants in wanting.items() if wants):
+        for setting in (setting for setting, given in need_ratings.items() if given):
             cause = "model.target is likes" if ratings else f"the input holds {data.feedback.kind}"
             raise ConfigError(
                 f"{setting} needs ratings, but {cause}. Remove the setting: cosine, jaccard and euclidean "
@@ -94,7 +103,7 @@ class KnnSettings(JoinSettings, Targeted):
         return model
 
     def for_lists(self, role: Role, feedback: Feedback, shape: DatasetStats) -> Measure:
-        """Likes find better lists than ratings do, so ratings are compared only where a setting asks."""
+        """Return the similarity for lists. Likes give better ones, so ratings count only on request."""
         if self.target == "ratings" and (self.similarity or self.weighting == "variance"):
             return self.for_predictions(role, feedback, shape)
         values = "counts" if feedback.kind == "counts" else "likes"
@@ -108,13 +117,13 @@ class KnnSettings(JoinSettings, Targeted):
         return self._measure("ratings", feedback, shape, similarity="pearson-baseline")
 
     def _measure(self, values: Any, feedback: Feedback, shape: DatasetStats, **defaults: Any) -> Measure:
-        own = self.fill_defaults(**defaults)
-        assert own.similarity is not None
-        own = own.fill_defaults(
+        model = self.fill_defaults(**defaults)
+        assert model.similarity is not None
+        model = model.fill_defaults(
             neighbors=40,
             weighting="none",
-            min_overlap=DEFINITIONS[own.similarity].min_overlap,
-            shrinkage=100.0 if own.similarity == "pearson-baseline" else 0.0,
+            min_overlap=DEFINITIONS[model.similarity].min_overlap,
+            shrinkage=100.0 if model.similarity == "pearson-baseline" else 0.0,
         )
-        shared = {key: value for key, value in own if key in Measure.__dataclass_fields__}
+        shared = {key: value for key, value in model if key in Measure.__dataclass_fields__}
         return Measure(**shared, values=values, mean=shape.mean, middle=sum(feedback.scale or ()) / 2)

@@ -1,7 +1,7 @@
 """Predicted ratings: a center, plus the weighted mean of the neighbors' deviations from theirs.
 
-The asked pairs wait in the blocks of their rows (users, or items), and meet every candidate in the block
-join. So a pair's neighbors are chosen among all who rated its target, and not from a pruned list.
+Each pair stays in the block of its row (a user, or an item), and is compared with every candidate in the
+block join. So a pair's neighbors are chosen among all who rated its target, not from a pruned list.
 """
 
 import math
@@ -24,7 +24,7 @@ from spark_rec.ranking.scorers.similarity_join import Profiles, RowComparison
 
 _BYTES_PER_VOTE = 128  # while two tiles' votes merge
 
-Verdicts = tuple[np.ndarray, np.ndarray, np.ndarray]
+VotedScores = tuple[np.ndarray, np.ndarray, np.ndarray]
 """For each pair: the prediction, whether both ids are known, and whether any neighbor voted."""
 
 
@@ -41,7 +41,7 @@ class Voting:
         axes: tuple[RatingAxis, RatingAxis, RatingAxis],
         rows: Blocked[pa.Array],
         targets: Blocked[pa.Array],
-    ) -> Blocked[Verdicts]:
+    ) -> Blocked[VotedScores]:
         """`axes` are the comparison's asking rows, its candidates, and the targets with their ratings."""
         asking, among, voters = axes
         engine, size = rows.engine, self.measure.neighbors
@@ -61,7 +61,7 @@ class Voting:
         for number in range(passes):
             batch = map_blocks(self._batch, comparison.asking, rows, targets, others, number, passes)
             given = (
-                replace(comparison, asking=map_blocks(lambda b: b.asking, batch)).nearest(size)
+                replace(comparison, asking=map_blocks(lambda part: part.asking, batch)).nearest(size)
                 if fixed
                 else None
             )
@@ -85,7 +85,7 @@ class Voting:
     def _batch(
         self, asking: Profiles, rows: pa.Array, targets: pa.Array, others: Table, number: int, passes: int
     ) -> "_Batch":
-        """A share of the pairs whose rows are known, with each row's pairs side by side."""
+        """Return one pass's share of the pairs whose rows are known, grouped by row."""
         found = find(rows, asking.block.ids)
         order = np.argsort(found, kind="stable")[(found < 0).sum() :]
         places = np.array_split(order, passes)[number]
@@ -102,7 +102,7 @@ class Voting:
 
     def _finish(
         self, sums: np.ndarray, own: Table, others: Table, rows: pa.Array, targets: pa.Array
-    ) -> Verdicts:
+    ) -> VotedScores:
         own, voted = own.lookup(rows), sums[1] > 0
         known = own["count"] > 0
         centers = self._centers(own)
@@ -115,7 +115,7 @@ class Voting:
 @dataclass(frozen=True)
 class _Batch:
     places: np.ndarray
-    """Among the block's pairs."""
+    """The positions of these pairs among those of the block."""
     asking: Profiles
     rows: np.ndarray
     targets: pa.Array

@@ -40,7 +40,7 @@ class SocialMF(LinkedPMF):
 
     name = "social-mf"
 
-    link_weight: Annotated[float, Around(10)] = Field(1.0, gt=0)
+    link_weight: Annotated[float, Around(10, step=3)] = Field(1.0, gt=0)
     """The penalty on a user's distance from their friends' mean, as a multiple of `reg`."""
 
     def trainer(self, data: Dataset, links: Blocked[Block], seed: int, origin: Initializer) -> RatingTrainer:

@@ -47,7 +47,7 @@ class SoRec(LinkedPMF):
 
     name = "sorec"
 
-    link_weight: Annotated[float, Around(10)] = Field(10.0, gt=0)
+    link_weight: Annotated[float, Around(10, step=3)] = Field(10.0, gt=0)
     """What a link's squared error counts for, beside a rating's."""
 
     def trainer(self, data: Dataset, links: Blocked[Block], seed: int, origin: Initializer) -> RatingTrainer:

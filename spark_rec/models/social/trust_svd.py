@@ -58,7 +58,7 @@ class TrustSVD(Social, SVDpp):
 
     iterations: int = Field(30, ge=1)
     """Passes over the ratings and the links. The step size falls to zero over them."""
-    link_weight: Annotated[float, Around(10)] = Field(0.5, ge=0)
+    link_weight: Annotated[float, Around(10, step=3)] = Field(0.5, ge=0)
     """What a link's squared error counts for, beside a rating's."""
     friend_shrinkage: Annotated[float, Around(10)] = Field(150.0, ge=0)
     """The penalty on the vector that each user has as a friend."""

@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from spark_rec.data.settings import moment
+from spark_rec.settings import moment
 from spark_rec.storage.redaction import redact
 
 _DATE = re.compile(

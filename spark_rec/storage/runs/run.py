@@ -8,8 +8,8 @@ from typing import Any, Self
 
 from pyspark.sql import SparkSession
 
-from spark_rec.data.settings import moment
 from spark_rec.errors import ConfigError, GateError, SparkRecError
+from spark_rec.settings import moment
 from spark_rec.spark.io.files import Location
 from spark_rec.storage.failures import best_effort, writing_to
 from spark_rec.storage.manifest import write_manifest

@@ -16,11 +16,11 @@ from spark_rec.ranges import Among, Around, Between, Range, ranges_of
 class Space:
     distributions: dict[str, BaseDistribution]
     defaults: dict[str, Any]
-    """The first trial. It lacks a number whose default is None."""
+    """The settings of the first trial, without the numbers whose default is None."""
 
 
 def free_ranges(model: Model) -> dict[str, Range]:
-    """The ranges of the settings that the user has left open."""
+    """Return the ranges of the settings that the user has left open."""
     if not (declared := ranges_of(type(model))):
         raise ConfigError(f"{model.name} has no settings to tune. Name another model, such as ials.")
     return {key: marker for key, marker in declared.items() if key not in fixed_settings(model)}
@@ -31,7 +31,7 @@ def fixed_settings(model: Model) -> dict[str, Any]:
 
 
 def search_space(model: Model, filled: Model) -> Space:
-    """`filled` is the model with the defaults that the data gives. Every range takes in its default."""
+    """Return the model's ranges, each widened to include its default, which `filled` has from the data."""
     space = Space({}, {})
     for key, marker in free_ranges(model).items():
         if marker.when and not marker.when(filled):
@@ -43,12 +43,12 @@ def search_space(model: Model, filled: Model) -> Space:
             )
             space.defaults[key] = default
         elif isinstance(marker, Between) or default:
-            whole = int in (field.annotation, *get_args(field.annotation))
-            low, high = _limits(marker, default, field, whole)
+            integer = int in (field.annotation, *get_args(field.annotation))
+            low, high = _limits(marker, default, field, integer)
             if default is not None:
-                space.defaults[key] = default = int(default) if whole else float(default)
+                space.defaults[key] = default = int(default) if integer else float(default)
                 low, high = min(low, default), max(high, default)
-            kind: Any = IntDistribution if whole else FloatDistribution
+            kind: Any = IntDistribution if integer else FloatDistribution
             space.distributions[key] = kind(low, high, log=low > 0)
     if not space.distributions:
         raise ConfigError(
@@ -58,8 +58,8 @@ def search_space(model: Model, filled: Model) -> Space:
     return space
 
 
-def _limits(marker: Any, default: Any, field: FieldInfo, whole: bool) -> tuple[float, float]:
-    """The marker's range, cut to what the field allows."""
+def _limits(marker: Any, default: Any, field: FieldInfo, integer: bool) -> tuple[float, float]:
+    """Return the marker's range, cut to what the field allows."""
     relative = isinstance(marker, Around)
     low, high = (default / marker.factor, default * marker.factor) if relative else (marker.low, marker.high)
     for bound in field.metadata:
@@ -69,4 +69,4 @@ def _limits(marker: Any, default: Any, field: FieldInfo, whole: bool) -> tuple[f
         high = min(
             high, getattr(bound, "le", math.inf), math.nextafter(getattr(bound, "lt", math.inf), -math.inf)
         )
-    return (math.ceil(low), math.floor(high)) if whole else (float(low), float(high))
+    return (math.ceil(low), math.floor(high)) if integer else (float(low), float(high))

@@ -1,4 +1,4 @@
-"""The splits: which one suits the data, what it holds out, and how to say so."""
+"""Splitting events into training and test events, and choosing the kind of split that suits the data."""
 
 import math
 from collections import Counter
@@ -10,20 +10,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spark_rec.data.calendar import Calendar
-from spark_rec.data.settings import duration, moment
+from spark_rec.dataset.calendar import Calendar
 from spark_rec.dataset.history import History
 from spark_rec.dataset.splits import Holdout, Masks, at_time, gap_in_time, is_target, times_of
 from spark_rec.dataset.trimming import Window
 from spark_rec.engine.blocks import NO_TIME, Entries
 from spark_rec.engine.dataflow import Blocked, Engine, map_blocks
 from spark_rec.errors import DataError
-from spark_rec.evaluation.settings import EvaluateSettings, Split
+from spark_rec.model_selection.settings import Split, SplitSettings
+from spark_rec.settings import duration, moment
 
 _DATES = (1e8, 1e11)  # the epoch seconds that are shown as dates; others may only order the rows
 
 
-class Sides(NamedTuple):
+class EventSplit(NamedTuple):
     history: History
     """The history as a job on the events of `train` alone would have read it."""
     train: Blocked[Entries]
@@ -37,7 +37,7 @@ class Splitter:
     kind: Split
     history: History
     events: Blocked[Entries]
-    settings: EvaluateSettings
+    settings: SplitSettings
     holdout: Holdout
     cut: float = 0.0
     """The `time` split holds out the events from this time on."""
@@ -47,7 +47,7 @@ class Splitter:
 
     @classmethod
     def of(
-        cls, engine: Engine, history: History, settings: EvaluateSettings, seed: int, repeats: bool = False
+        cls, engine: Engine, history: History, settings: SplitSettings, seed: int, repeats: bool = False
     ) -> "Splitter":
         """Choose the split of `history`. `repeats` says that lists may hold items that the user has seen."""
         kind = settings.chosen_split
@@ -79,7 +79,7 @@ class Splitter:
 
     def inner(self, seed: int) -> "Splitter":
         """Return the same kind of split, of the events that this one trains on."""
-        history, events, *_ = self._once()
+        history, events, *_ = self._single_split()
         holdout = replace(self.holdout, since=history.window.since, seed=seed)
         inner = replace(self, history=history, events=events, holdout=holdout, reason="")
         if self.kind != "time":
@@ -102,7 +102,7 @@ class Splitter:
             "per-user": f"a random {share} of each user's {unit}s",
             "latest": f"the latest {share} of each user's {unit}s",
             "leave-last": "each user's latest " + (f"{last} {unit}s" if last > 1 else unit),
-            "time": f"the rows from {_spelled(self.cut)} on",
+            "time": f"the rows from {_format_time(self.cut)} on",
             "users": f"{share} of the users, who are folded in without {which} of their {unit}s",
             "k-fold": f"each of {self.settings.folds} random folds of the {units} in turn",
         }
@@ -111,31 +111,31 @@ class Splitter:
     @property
     def until(self) -> str | None:
         """The value of `input.until` that gives a job the training rows of this split."""
-        return _spelled(self.cut) if self.kind == "time" and _is_date(self.cut) else None
+        return _format_time(self.cut) if self.kind == "time" and _is_date(self.cut) else None
 
-    def sides(self) -> Iterator[Sides]:
-        """Return the sides of each fold."""
+    def splits(self) -> Iterator[EventSplit]:
+        """Return the training and test events of each fold."""
         if self.kind != "k-fold":
-            return iter([self._once()])
+            return iter([self._single_split()])
         edges = pairwise(np.linspace(0, 1, self.settings.folds + 1))
         masks = (map_blocks(self.holdout.at_random, self.events, low, high) for low, high in edges)
-        return (Sides(self.history, *_divide(self.events, held)) for held in masks)
+        return (EventSplit(self.history, *_divide(self.events, held)) for held in masks)
 
-    def _once(self) -> Sides:
+    def _single_split(self) -> EventSplit:
         history, events, holdout, share = self.history, self.events, self.holdout, self.settings.test_share
         if self.kind == "users":
             train, others = _divide(events, map_blocks(holdout.of_users, events, share))
             known, test = _divide(others, map_blocks(holdout.per_user, others, share, None, history.timed))
-            return Sides(history, train, test, known)
+            return EventSplit(history, train, test, known)
         if self.kind == "time":
             train, test = _divide(events, map_blocks(at_time, events, self.cut))
-            return Sides(_as_of(history, train), train, test)
+            return EventSplit(_as_of(history, train), train, test)
         if self.kind == "random":
             masks = map_blocks(holdout.at_random, events, 0, share)
         else:
             most = self.settings.last if self.kind == "leave-last" else None
             masks = map_blocks(holdout.per_user, events, share, most, self.kind != "per-user")
-        return Sides(history, *_divide(events, masks))
+        return EventSplit(history, *_divide(events, masks))
 
     def _cut(self, share: float, required: bool) -> float | None:
         """Return the cut that holds out `share` of the target events, at a time that can be written down."""
@@ -149,7 +149,7 @@ class Splitter:
         before, after = gap
         if not _is_date(after):
             return after
-        return float(math.floor(after)) if math.floor(after) > before else moment(_spelled(sum(gap) / 2))
+        return float(math.floor(after)) if math.floor(after) > before else moment(_format_time(sum(gap) / 2))
 
 
 def _divide(events: Blocked[Entries], masks: Blocked[Masks]) -> tuple[Blocked[Entries], Blocked[Entries]]:
@@ -160,7 +160,7 @@ def _divide(events: Blocked[Entries], masks: Blocked[Masks]) -> tuple[Blocked[En
 
 
 def _as_of(history: History, earlier: Blocked[Entries]) -> History:
-    """Ages count from the latest of the `earlier` events, or the test rows would shape the training."""
+    """Return the history with ages counted from the last `earlier` event, so that test rows change none."""
     if not (history.window.half_life or history.window.span):
         return history
     now = _latest(earlier)
@@ -185,7 +185,7 @@ def _given_cut(events: Blocked[Entries], holdout: str) -> float:
     if not sizes.all():
         raise DataError(
             f"evaluate.holdout={holdout} leaves no row to {'test' if sizes[0] else 'train'} on. The latest "
-            f"row is from {_spelled(latest)}. Choose a date or a span inside the input's range of times."
+            f"row is from {_format_time(latest)}. Choose a date or a span inside the input's range of times."
         )
     return cut
 
@@ -207,7 +207,7 @@ def _is_date(time: float) -> bool:
     return _DATES[0] < time < _DATES[1]
 
 
-def _spelled(time: float) -> str:
+def _format_time(time: float) -> str:
     if _is_date(time):
         return datetime.fromtimestamp(time, UTC).isoformat().replace("+00:00", "Z")
     return f"time {time:.15g}"

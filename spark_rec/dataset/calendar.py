@@ -6,8 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
-from spark_rec.data.parsing.times import DAY
-
+DAY = 86_400
 _FIRST_DAY, _LAST_DAY = 1158, 100_000  # in the years 1973 and 2243; other numbers are no dates
 _STRAYS = 0.001  # the share of rows that may lie far beyond the others without moving the present
 

@@ -1,17 +1,12 @@
-"""From input tables to folds: the blocks that every model is trained and tested on, built once."""
+"""Folds: the blocks that models are trained and tested on, built once for all models and trials."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
-from spark_rec.data.loading.filters import read_filters
-from spark_rec.data.loading.history import read_history
-from spark_rec.data.loading.side_data import read_side_tables
-from spark_rec.data.settings import InputSettings
-from spark_rec.data.table import InputTable
 from spark_rec.dataset.dataset import Dataset, only_likes
 from spark_rec.dataset.feedback import Feedback
 from spark_rec.dataset.history import History, signals
@@ -24,15 +19,13 @@ from spark_rec.engine.ids import find
 from spark_rec.engine.routing import lookup
 from spark_rec.engine.tables import Table, ids_of
 from spark_rec.errors import DataError
-from spark_rec.evaluation.splitting import Sides, Splitter
 from spark_rec.metrics.definitions import Metric
 from spark_rec.metrics.measure import HISTORY_SIZES, Measured, Rules, history_groups, measure_in_detail
+from spark_rec.model_selection.splitting import EventSplit, Splitter
 from spark_rec.models.base import Model
-from spark_rec.models.trained import TrainedModel, check_inputs, check_suits, train
+from spark_rec.models.trained import TrainedModel, train
 from spark_rec.progress import stage
 from spark_rec.ranking.filters import check_eligible
-from spark_rec.ranking.settings import RecommendSettings
-from spark_rec.spark.execution.runner import Runner
 
 
 @dataclass(frozen=True)
@@ -48,64 +41,40 @@ class EvaluationInputs:
         return not self.rules.settings.exclude_seen
 
 
-def read_inputs(
-    runner: Runner,
-    models: Sequence[Model],
-    tables: Mapping[str, InputTable],
-    settings: InputSettings,
-    lists: RecommendSettings,
-    timed: bool,
-    room: float = 1,
-) -> EvaluationInputs:
-    """Read `tables`, which are by key, and lay the engine out for `room` times the widest model."""
-    for model in models:
-        check_inputs(model, [*settings.side_keys, *tables])
-    with stage("Reading"):
-        history, held = read_history(runner, tables["input.path"], settings, timed=timed), None
-        for model in models:
-            check_suits(model, history.feedback)
-        if test := tables.get("evaluate.test"):
-            held = read_history(runner, test, settings.untrimmed(), history.feedback, history.types)
-        uses = {kind for model in models for kind in model.uses}
-        extras = read_side_tables(runner, tables, settings, history.types, None if "features" in uses else {})
-        context = extras.context if "context" in uses else ()
-        filters = read_filters(runner, tables, settings, history.types, lists, context)
-    runner.lay_out(history.size, int(room * max(model.width for model in models)))
-    return EvaluationInputs(history, held, extras, Rules(lists, filters))
-
-
 @dataclass(frozen=True)
 class Fold:
     data: Dataset
+    """The training data."""
     seen: Blocked[Block]
     """Every pair that is not held out, whether or not it is trained on."""
     test: Blocked[Block]
     """The held-out targets that lists are measured on: those of served users, and new unless repeats are."""
-    rated: Blocked[Block]
-    """The held-out targets that errors are measured on: those that were not trained on."""
-    newcomers: Blocked[Block] | None
-    counts: Counter[str]
-    """Of the rows and the test users, and of those by history size."""
-    rules: Rules
-    given: bool
+    rated: Blocked[Block] | None = None
+    """The held-out targets that errors are measured on: those that were not trained on. Default: `test`."""
+    newcomers: Blocked[Block] | None = None
+    """The histories of the test users, if they are held out of training and folded in."""
+    counts: Counter[str] = field(default_factory=Counter)
+    """The numbers of rows and of test users, and of test users by history size. `check` needs them."""
+    rules: Rules = field(default_factory=Rules)
+    given: bool = False
     """Whether the test rows came as a table."""
 
     @classmethod
     def of(
-        cls, sides: Sides, inputs: EvaluationInputs, lists: bool, extras: SideData | None = None
+        cls, split: EventSplit, inputs: EvaluationInputs, lists: bool, extras: SideData | None = None
     ) -> "Fold":
-        """`lists` says that they will be measured. `extras` are those of an earlier fold."""
-        history, rules, newcomers = sides.history, inputs.rules, None
-        learned = records = history.training(sides.train)
-        seen = history.pairs(sides.train) if history.trims else None
-        if sides.newcomers:
-            newcomers = map_blocks(signals, sides.newcomers, history.repeats, history.window)
+        """Build a fold. `lists` says whether lists will be measured, and `extras` reuses another fold's."""
+        history, rules, newcomers = split.history, inputs.rules, None
+        learned = records = history.training(split.train)
+        seen = history.pairs(split.train) if history.trims else None
+        if split.newcomers:
+            newcomers = map_blocks(signals, split.newcomers, history.repeats, history.window)
             learned = newcomers  # No other user has test rows.
-            seen = history.pairs(map_blocks(lambda *both: Entries.merged(both), sides.train, sides.newcomers))
+            seen = history.pairs(map_blocks(lambda *both: Entries.merged(both), split.train, split.newcomers))
         data = Dataset.of(records, history.feedback, extras or inputs.extras.blocks(seen or records))
         seen = seen or data.history
 
-        held = map_blocks(targets, sides.test, history.repeats, Window())
+        held = map_blocks(targets, split.test, history.repeats, Window())
         listable = test = rated = map_blocks(
             lambda block, old: block.where(~also_in(block, old)), held, learned
         )
@@ -162,7 +131,7 @@ class Fold:
             filters.check_matches(filters.count_matches(self.seen, catalog).total())
 
     def train(self, model: Model, seed: int) -> TrainedModel:
-        """The model that serves the test users."""
+        """Train the model, and fold in the test users if they were held out of training."""
         trained = train(model, self.data, seed)
         if self.newcomers is None:
             return trained
@@ -174,11 +143,11 @@ class Fold:
 
 
 def folds_of(splitter: Splitter, inputs: EvaluationInputs, lists: bool) -> Iterator[Fold]:
-    """Build each fold when it is asked for. `lists` says that they will be measured."""
+    """Build each fold when it is asked for. `lists` says whether lists will be measured."""
     extras = None
-    for sides in splitter.sides():
+    for split in splitter.splits():
         with stage("Splitting"):
-            fold = Fold.of(sides, inputs, lists, extras)
+            fold = Fold.of(split, inputs, lists, extras)
         extras = fold.data.extras
         yield fold
 
