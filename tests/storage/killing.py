@@ -81,7 +81,7 @@ def kill_at_every_step(spark, uri, monkeypatch, output=None, read_table=None, ho
         if not killed:
             break
     assert outcomes == {False, True}
-    left = {each.name: files for each in (folder / RUNS).children() if (files := _files(each))}
+    left = {child.name: files for child in (folder / RUNS).children() if (files := _files(child))}
     assert list(left) == ["_ledger", run.record.folder], left
     return steps
 
@@ -90,7 +90,7 @@ def _files(location):
     """SeaweedFS goes on listing a folder for a while after its last object is deleted."""
     if not location.is_folder():
         return [location.name] * location.exists()
-    return [name for each in location.children() for name in _files(each)]
+    return [name for child in location.children() for name in _files(child)]
 
 
 def kill_a_rollback_at_every_step(spark, uri, monkeypatch, output=None, read_table=None, hooks=()):
@@ -122,5 +122,5 @@ def _read_in_every_way(spark, folder, allowed, read_table):
         run = (folder / name).children()[-1].name.split("-", 2)[2]
         assert text_in(folder / RUNS / run / name) in allowed
     if read_table:
-        assert read_table() in [[each] for each in allowed]
+        assert read_table() in [[text] for text in allowed]
     return text

@@ -5,7 +5,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from pyspark.sql.pandas.types import from_arrow_schema
 
 from spark_rec.config import load_job
 from spark_rec.engine.threads import ThreadEngine
@@ -21,7 +20,7 @@ LISTS = "recommendations"
 def lists(*rows):
     table = pa.table(list(zip(*rows, strict=True)), names=["user", "item", "rank", "score"])
     blocks = ThreadEngine(2, 1 << 20, 1).index()
-    return Output(blocks, lambda block: [table] * block, from_arrow_schema(table.schema), {})
+    return Output(blocks, lambda block: [table] * block, table.schema, {})
 
 
 def test_lists_are_counted_and_nan_and_repeats_are_refused():
@@ -51,7 +50,7 @@ def test_the_concentration_of_lists_is_added_up_over_batches_and_blocks(name, ro
         rows = frame[frame["owner"] % 3 == block]
         return [pa.Table.from_pandas(batch, schema) for _, batch in rows.groupby(rows["owner"] // 50)]
 
-    output = Output(ThreadEngine(3, 1 << 20, 1).index(), batches, from_arrow_schema(schema), {})
+    output = Output(ThreadEngine(3, 1 << 20, 1).index(), batches, schema, {})
     counts = pd.Series(frame["listed"]).value_counts()
     assert inspected(name, output).summary == {
         "lists": users,
