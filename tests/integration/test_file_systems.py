@@ -1,9 +1,14 @@
 import secrets
 
+import pyarrow as pa
 import pytest
 
 from spark_rec import pipeline
+from spark_rec.data.readers.sources import read_table
+from spark_rec.data.settings import InputSettings
+from spark_rec.errors import DataError
 from spark_rec.spark.io.files import Location
+from tests.data.conftest import raw_rows
 from tests.integration.promises import EVENTS, LISTS, job, pairs
 from tests.storage.killing import kill_a_rollback_at_every_step, kill_at_every_step
 
@@ -32,6 +37,25 @@ def test_a_job_reads_publishes_and_serves_from_its_saved_model(spark, root):
     assert "tests-secret-key" not in "".join(
         (each / "recommendations/_manifest.json").read_text() for each in (output / "_runs").children("2*")
     )
+
+
+@pytest.mark.parametrize("source", ["parquet", "orc", "csv", "json"])
+def test_every_file_is_read_by_its_own_columns(spark, root, source):
+    def rows():
+        scan = read_table(spark, str(root), InputSettings()).scan(["user", "item", "shop"])
+        found = pa.concat_tables(raw_rows(scan)).select(["user", "item", "shop"]).to_pydict()
+        return sorted(zip(*found.values(), strict=True))
+
+    def write(folder, row, names):
+        frame = spark.createDataFrame([row], names).coalesce(1)
+        frame.write.format(source).options(header=True, escape='"').save(f"{root}/{folder}")
+
+    write("shop=007", ("ann", "two\nlines"), ["user", "item"])
+    write("shop=a b", ("pen", "bob"), ["item", "user"])
+    assert rows() == [("ann", "two\nlines", "007"), ("bob", "pen", "a b")]
+    write("shop=9", ("cy", "ink"), ["user", "item_id"])
+    with pytest.raises(DataError, match="shop=9"):
+        rows()
 
 
 @pytest.mark.parametrize("scenario", [kill_at_every_step, kill_a_rollback_at_every_step])

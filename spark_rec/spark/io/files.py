@@ -217,6 +217,12 @@ class _RemoteFile(io.RawIOBase):
     def __init__(self, stream: Any, size: int) -> None:
         self._stream, self._size, self._position = stream, size, 0
 
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
     def seek(self, offset: int, whence: int = 0) -> int:
         self._position = offset + (0, self._position, self._size)[whence]
         return self._position
