@@ -17,7 +17,7 @@ from spark_rec.models import REGISTRY, model_class
 __version__ = "0.1.0"
 
 _MODELS = {path.rpartition(".")[2]: name for name, path in REGISTRY.items()}
-_API = ("Recommender", "evaluate", "load", "tune")
+_API = ("Recommender", "evaluate", "load", "read", "tune")
 __all__ = ["ConfigError", "DataError", "GateError", "SparkRecError"]
 __all__.extend([*_API, *_MODELS])
 

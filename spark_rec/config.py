@@ -39,6 +39,8 @@ class ModelChoice(Settings):
 
 
 class Job(Settings):
+    """Every setting of a command, with a field for each section of the job file."""
+
     input: InputSettings = Field(default_factory=InputSettings)
     output: OutputSettings = Field(default_factory=OutputSettings)
     model: ModelChoice = Field(default_factory=ModelChoice)
@@ -56,26 +58,28 @@ class Job(Settings):
     spark: dict[str, str] = {}
 
     def models(self, names: Iterable[str] = ()) -> list["Model"]:
-        """The named models, or else the job's own, each with those keys under `model.` that it has."""
-        classes = [model_class(name) for name in list(names) or [self.model.name or self._unnamed()]]
+        """Return the named models, or else the job's own, each with those keys under `model.` that it has."""
+        classes = [
+            model_class(name) for name in list(names) or [self.model.name or self._default_model_name()]
+        ]
         valid = dict.fromkeys(
-            [*ModelChoice.model_fields, *(key for each in classes for key in each.model_fields)]
+            [*ModelChoice.model_fields, *(key for kind in classes for key in kind.model_fields)]
         )
         for key in self.hyperparameters:
             if key not in valid:
-                owners = " or ".join(each.name for each in classes)
+                owners = " or ".join(kind.name for kind in classes)
                 raise ConfigError(f"Unknown key model.{key} for {owners}. {nearest(key, valid, 'model.')}")
         given = self.hyperparameters
-        return [each(**{key: given[key] for key in given if key in each.model_fields}) for each in classes]
+        return [kind(**{key: given[key] for key in given if key in kind.model_fields}) for kind in classes]
 
-    def _unnamed(self) -> str:
+    def _default_model_name(self) -> str:
         """Settings such as `model.rank` ask for a factor model, where the default would choose its own."""
         own = self.hyperparameters.keys() <= model_class(DEFAULT).model_fields.keys()
         return DEFAULT if own else FACTORS
 
 
 def fields(section: type[Settings] = Job) -> Iterator[tuple[str, FieldInfo]]:
-    """Every key of the job file with its description, apart from those of each model and of Spark."""
+    """Yield every key of the job file with its field, apart from those of each model and of Spark."""
     for name, field in section.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, Settings):
             yield from fields(field.annotation)
@@ -86,7 +90,7 @@ def fields(section: type[Settings] = Job) -> Iterator[tuple[str, FieldInfo]]:
 def load_job(
     file: str | None, assignments: Iterable[str] = (), flags: Mapping[str, Any] | None = None
 ) -> Job:
-    """The job file, then each `key=value`, then the keys that flags stand for."""
+    """Return the job that the file describes, overridden by each `key=value` and then by the flags' keys."""
     keys = dict(_flatten(_read(file))) if file else {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
@@ -118,8 +122,8 @@ def load_job(
 
 def _suggest(key: str, known: Iterable[str]) -> str:
     every = [*known, *(f"model.{name}" for name in model_class(FACTORS).model_fields)]
-    misplaced = [each for each in every if each == f"{key}.path"] or [
-        each for each in every if each.endswith("." + key.rpartition(".")[2])
+    misplaced = [valid for valid in every if valid == f"{key}.path"] or [
+        valid for valid in every if valid.endswith("." + key.rpartition(".")[2])
     ]
     return f"Did you mean {misplaced[0]}?" if len(misplaced) == 1 else nearest(key, every)
 

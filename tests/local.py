@@ -1,45 +1,65 @@
-"""The package's programs on the thread engine, with no JVM: how most model tests run."""
+"""The API's own jobs, from parsing to the table, on the thread engine: model tests with no JVM."""
 
 import copy
-from dataclasses import replace
+from types import SimpleNamespace
 from typing import get_args
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from spark_rec.api.jobs import ask, read_training_job
+from spark_rec.api.queries import Query
+from spark_rec.api.serving import add_side_tables
+from spark_rec.data.loading.features import read_features
+from spark_rec.data.loading.filters import read_filters
+from spark_rec.data.loading.history import read_history
+from spark_rec.data.loading.side_data import read_side_tables
 from spark_rec.data.settings import InputSettings
-from spark_rec.dataset.contexts import CONTEXT_MARK
-from spark_rec.dataset.features import ColumnStats, Feature, FeatureTable
+from spark_rec.data.table import InputTable, TableSource
 from spark_rec.dataset.feedback import Feedback
-from spark_rec.dataset.history import History
-from spark_rec.dataset.side_data import SideData, SideTables
-from spark_rec.dataset.trimming import Window
-from spark_rec.engine.blocks import NO_TIME, Entries
 from spark_rec.engine.dataflow import Source
-from spark_rec.engine.ids import encode
-from spark_rec.engine.sizing import Sketch
+from spark_rec.engine.sizing import Size
 from spark_rec.engine.tables import Table
 from spark_rec.engine.threads import ThreadEngine
 from spark_rec.metrics.definitions import Metric
 from spark_rec.metrics.measure import Rules, measure
 from spark_rec.models import REGISTRY, model_class
-from spark_rec.models.fitted import fit
-from spark_rec.ranking.caps import Caps
-from spark_rec.ranking.contexts import Contexts
-from spark_rec.ranking.filters import Filters
-from spark_rec.ranking.predictions import Pairs
 from spark_rec.ranking.settings import RecommendSettings
-from spark_rec.settings import duration, moment
+from spark_rec.spark.io.scan import Scan
+from spark_rec.spark.types import spark_type
 
 STARS = Feedback("ratings", (1.0, 5.0), 3.5)
 EVENTS = Feedback("events")
 COUNTS = Feedback("counts")
 
 
+class ThreadRunner:
+    """A `Runner` for the tables of `input_table`. The test chooses the layout, by making the engine."""
+
+    def __init__(self, engine=None):
+        self.engine = engine
+
+    def read(self, scan, convert, narrow=False):
+        chunks, notes = zip(*map(convert, scan.frame), strict=True)
+        return Source(list(chunks)), list(notes)
+
+    def read_rows(self, scan, convert=lambda rows: rows):
+        chunks = list(map(convert, scan.frame))
+        return Source(chunks), sum(map(len, scan.frame)), sum(map(len, chunks))
+
+    def lay_out(self, size, rank):
+        return None
+
+    def take_over(self, holder, size, rank):
+        return holder
+
+    def run(self, program, *args):
+        return program(self.engine, *args)
+
+
 def frame(rows):
-    """A pandas frame from one, or from tuples of user, item and perhaps value and time."""
+    """Return a pandas frame, given one or tuples of user, item and perhaps value and time."""
     if isinstance(rows, pd.DataFrame):
         return rows.rename(columns={"rating": "value"})
     return pd.DataFrame(rows, columns=["user", "item", "value", "time"][: len(rows[0])])
@@ -51,93 +71,72 @@ def arrow(rows):
     return table.cast(pa.schema(zip(table.column_names, plain, strict=True)))
 
 
-def history(rows, feedback=STARS, chunks=1, repeats=None, **settings):
-    """Events as the reader hands them over. `settings` are keys under `input.` that trim or weigh them.
+def input_table(key, rows, chunks=1):
+    """Open rows that are in memory, as a reader opens a file. They are scanned in this many `chunks`."""
+    table = rows if isinstance(rows, pa.Table) else arrow(rows)
+    types = {field.name: spark_type(field.type) for field in table.schema}
+    parts = [table.take(part) for part in np.array_split(np.arange(len(table)), chunks)]
 
-    Times are epoch seconds. The columns `seen` and `basket` are optional, and so is `value` for events.
-    """
-    rows, given = frame(rows), InputSettings(**settings)
-    if given.until:
-        rows = rows[~(rows["time"] >= moment(given.until))]
-    if feedback.kind == "events" and "seen" not in rows:
-        rows = rows.drop(columns="value", errors="ignore")
-    table = arrow(rows)
-    parts = [_events(table.take(part)) for part in np.array_split(np.arange(len(table)), chunks)]
-    types = {role: table[role].type for role in ("user", "item")}
-    size = sum(map(Sketch.of, parts), Sketch()).size()
-    repeats = repeats or ("latest" if feedback.kind == "ratings" else "sum")
-    window = Window()
-    if given.time_keys:
-        now, span = max(float(rows["time"].max()), feedback.now or 0), duration(given.since or "")
-        since = now - span if span else moment(given.since) if given.since else -np.inf
-        window = Window(since, duration(given.half_life or ""), now, span)
-    return History(
-        Source(parts),
-        replace(feedback, half_life=given.half_life, now=window.now),
-        repeats,
-        types,
-        size,
-        {},
-        timed="time" in rows and 2 * rows["time"].count() > len(rows),
-        window=window,
-        minimums=(given.min_user_rows, given.min_item_rows),
-        signals_only="seen" not in rows and not ("value" in rows and rows["value"].isna().any()),
-    )
+    def scan(names):
+        return Scan([part.select(names) for part in parts], {name: types[name] for name in names})
+
+    return InputTable(SimpleNamespace(conf={}), types, scan, TableSource(key))
 
 
-def _events(table):
-    (users, rows), (items, columns) = encode(table["user"]), encode(table["item"])
-    readers = {
-        "value": lambda cells: cells.to_numpy().astype(np.float32),
-        "time": lambda cells: cells.fill_null(NO_TIME).to_numpy().astype(np.float64),
-        "context": lambda cells: cells.combine_chunks().dictionary_encode(),
-        "seen": lambda cells: cells.to_numpy(),
-        "basket": lambda cells: cells.combine_chunks().dictionary_encode(),
-    }
-    values, times, contexts, seen, baskets = (
-        read(table[name]) if name in table.column_names else None for name, read in readers.items()
-    )
-    return Entries(users, items, rows, columns, values, times, contexts, seen=seen, baskets=baskets)
+def events_table(rows, chunks=1):
+    """Open interactions. The column `seen` of `shop_events` becomes the event types that mean the same."""
+    rows = frame(rows)
+    if "seen" in rows:
+        kinds = np.select([rows["value"].isna(), rows["seen"]], ["dislike", "purchase"], "view")
+        rows = rows.drop(columns=["value", "seen"]).assign(event=kinds)
+    return input_table("input.path", rows, chunks)
+
+
+def input_settings(rows, feedback, **settings):
+    """Return the keys under `input.` that declare this `feedback`, on a scale that holds all the `rows`."""
+    rows, feedback = frame(rows), EVENTS if "seen" in frame(rows) else feedback
+    declared = {"feedback": feedback.kind, "columns": {"basket": "basket"} if "basket" in rows else {}}
+    if feedback.scale:
+        low, high = feedback.scale
+        scale = min(low, rows["value"].min()), max(high, rows["value"].max())
+        declared |= {"scale": scale, "like_at": feedback.like_at}
+    if "seen" in rows:
+        declared["events"] = {"purchase": 5, "view": 1, "dislike": -1}
+    return InputSettings(**declared | settings)
+
+
+def history(rows, feedback=STARS, chunks=1, **settings):
+    """Read interactions, with their times in epoch seconds. `settings` are keys under `input.`."""
+    context = [name for name in frame(rows) if name.startswith("context")]
+    settings = input_settings(rows, feedback, context=context, **settings)
+    of_model = feedback if feedback.now else None  # Only a feedback that was read has a present.
+    return read_history(ThreadRunner(), events_table(rows, chunks), settings, of_model, timed=True)
 
 
 def situated(rows, names):
-    """With the columns `names` joined into `context`. One that is not there counts as missing."""
-    rows = frame(rows)
-    if not names:
-        return rows
-    parts = rows.reindex(columns=list(names)).astype(object).fillna("").astype(str)
-    joined = [CONTEXT_MARK.join(row) for row in parts.itertuples(index=False)]
-    return rows.drop(columns=list(names), errors="ignore").assign(context=pd.Series(joined, rows.index, str))
+    """Rename the columns `names` so that `history` reads them as the context."""
+    return frame(rows).rename(columns={name: f"context {name}" for name in names})
+
+
+def side_tables(links=None, users=None, items=None):
+    """Open the tables that are given, by key. `links` has a user, a friend and perhaps a weight."""
+    if links is not None:
+        links = frame(links)
+        links = links.set_axis(["user", "friend", "weight"][: links.shape[1]], axis=1)
+    given = {"input.links": links, "input.users": users, "input.items": items}
+    return {key: input_table(key, rows) for key, rows in given.items() if rows is not None}
 
 
 def feature_table(role, rows, known=None):
-    """Numbers are numeric columns, and anything else holds categories, with `|` between several."""
-    table = arrow(rows)
-    names = [feature.column for feature in known] if known is not None else table.column_names[1:]
-    columns, features = {"id": table[0]}, []
-    for at, name in enumerate(names):
-        if pd.api.types.is_numeric_dtype(rows[name]):
-            columns[str(at)] = numbers = rows[name].to_numpy(float)
-            features.append(ColumnStats.of(numbers).feature(name))
-        else:
-            columns[str(at)] = pc.split_pattern(table[name], "|")
-            features.append(Feature(name))
-    if titled := "title" in table.column_names:
-        columns["title"] = table["title"]
-    return FeatureTable(role, Source([pa.table(columns)]), tuple(known or features), titled)
+    table = input_table(f"input.{role}s", rows)
+    return read_features(ThreadRunner(), table, InputSettings(), role, {role: arrow(rows)[0].type}, known)
 
 
-def extra_tables(links=None, users=None, items=None, context=(), described=None):
-    if links is not None:
-        rows = links if isinstance(links, pd.DataFrame) else frame(links)
-        rows = rows.set_axis(["user", "item", "value"][: rows.shape[1]], axis=1)
-        links = history(rows, COUNTS if "value" in rows else EVENTS, repeats="max")
-        links = replace(links, summary={"rows_kept": len(rows), "skipped": {}})
-    tables = (
-        None if rows is None else feature_table(role, rows, described and described.get(role))
-        for role, rows in (("user", users), ("item", items))
-    )
-    return SideTables(links, *tables, tuple(context))
+def extra_tables(links=None, users=None, items=None, context=()):
+    """Read side tables whose ids are integers."""
+    types = dict.fromkeys(("user", "item"), pa.int64())
+    tables = side_tables(links, users, items)
+    return read_side_tables(ThreadRunner(), tables, InputSettings(context=context), types)
 
 
 def to_pandas(output):
@@ -146,9 +145,9 @@ def to_pandas(output):
 
 
 class Local:
-    """A model fitted to `rows`, with pandas frames in and out. `earlier` is another, to start from.
+    """A model that is trained on `rows`, with pandas frames in and out.
 
-    `links` has the columns user, friend and perhaps weight. `users` and `items` have the id first.
+    `earlier` is another `Local`, to start from. `settings` are keys under `input.`.
     """
 
     def __init__(
@@ -169,23 +168,14 @@ class Local:
         **settings,
     ):
         self.engine = earlier.engine if earlier else ThreadEngine(blocks, task_memory, threads)
-        self.feedback = feedback
-        self.context = tuple(context)
-        tables = replace(
-            extra_tables(links, users, items, context), new_items="min_item_rows" not in settings
-        )
-        rows = situated(rows, context)
-        fitted = fit(
-            self.engine,
-            model,
-            history(rows, feedback, chunks, **settings),
-            seed,
-            earlier and earlier.fitted,
-            tables,
-        )
-        self.fitted = replace(fitted, given=SideData(context=self.context))
-        self.trained = self.fitted.trained
-        self._types = arrow(rows).schema
+        self.runner, self.feedback = ThreadRunner(self.engine), feedback
+        self.settings = input_settings(rows, feedback, context=context, **settings)
+        self.tables = side_tables(links, users, items)
+        tables = self.tables | {"input.path": events_table(rows, chunks)}
+        saved = earlier and SimpleNamespace(size=Size(0, 0, 0), restore=lambda _: (earlier.trained, None))
+        job = read_training_job(self.runner, model, tables, self.settings, seed, saved)
+        job.lay_out(self.runner)
+        _, self.trained, self.seen, self.side_data = self.runner.run(job.run)
 
     @property
     def users(self):
@@ -197,72 +187,78 @@ class Local:
         return Table.concat(self.trained.items.collect()).sorted()
 
     def given(self, links=None, users=None, items=None):
-        """This model as if it were loaded with new links or features."""
-        other = copy.copy(self)
-        tables = extra_tables(links, users, items, self.context, self.trained.extras.described)
-        other.fitted = self.fitted.with_extras(tables, None)
-        other.trained = other.fitted.trained
+        """Return this model as if it were loaded with new links or features."""
+        other, trained = copy.copy(self), self.trained
+        other.tables = side_tables(links, users, items)
+        read = read_side_tables(
+            self.runner, other.tables, self.settings, trained.types, trained.extras.described
+        )
+        other.trained, other.side_data = add_side_tables(trained, read, None)
         return other
 
-    def recommend(self, top_n=10, ratings=None, *args, **options):
-        rules = self.rules(*args, top_n=top_n, **options)
-        output = self.fitted.recommend(self._history(ratings), rules.settings, rules.filters)
-        return to_pandas(output).sort_values(["user", "rank"], ignore_index=True)
+    def ask(self, table, top_n=10, ratings=None, users=None, allow=None, deny=None, items=None, **options):
+        """Return a table of lists, such as `audiences`. The filters are as in `rules`."""
+        query = Query(table, RecommendSettings(top_n=top_n, **options))
+        lists = self._ask(query, self._filter_tables(users, allow, deny, items), ratings)
+        return lists.sort_values([lists.columns[0], "rank"], ignore_index=True)
+
+    def recommend(self, *args, **options):
+        return self.ask("recommendations", *args, **options)
+
+    def lists(self, *args, **options):
+        """Return {user: [item, ...]}."""
+        return {user: list(rows["item"]) for user, rows in self.recommend(*args, **options).groupby("user")}
+
+    def answer(self, table, settings, filters):
+        """Return the `Output` of a table of lists, for filters that the test has built itself."""
+        return Query(table, settings, filters).answer(self.trained, self.seen, self.side_data, None)[0]
 
     def rules(self, users=None, allow=None, deny=None, items=None, **options):
         """`deny` holds items, or (user, item) pairs. `items` has the columns of `max_per`."""
-        if deny is not None:
-            pairs = [each if isinstance(each, tuple) else (None, each) for each in deny]
-            deny = self._source(user=[u for u, _ in pairs], item=[i for _, i in pairs])
-            deny.content[0] = deny.content[0].append_column("everyone", deny.content[0]["user"].is_null())
-        filters = Filters(
-            None if users is None else self._source(user=users),
-            None if allow is None else self._source(item=allow),
-            deny,
-        )
-        if limits := options.get("max_per"):
-            table = feature_table("item", items, [Feature(name) for name in limits])
-            filters = replace(
-                filters, caps=Caps(table, {f"item.{name}": cap for name, cap in limits.items()})
-            )
-        if names := self.trained.extras.context:
-            wanted = options.get("context", {})
-            default = CONTEXT_MARK.join(str(wanted.get(name, "")) for name in names)
-            filters = replace(filters, contexts=Contexts(default))
-        return Rules(RecommendSettings(**options), filters)
-
-    def lists(self, *args, **options):
-        """{user: [item, ...]}"""
-        return {user: list(rows["item"]) for user, rows in self.recommend(*args, **options).groupby("user")}
+        lists, tables = RecommendSettings(**options), self._filter_tables(users, allow, deny, items)
+        types, context = self.trained.types, self.trained.context
+        return Rules(lists, read_filters(self.runner, tables, self.settings, types, lists, context))
 
     def predict(self, pairs, ratings=None):
-        """`prediction` and `source`, in the order of the pairs."""
-        pairs = situated(pairs, self.trained.extras.context)
-        source = self._source(user=list(pairs["user"]), item=list(pairs["item"]))
-        source.content[0] = source.content[0].add_column(0, "0", pa.array(range(len(pairs)), pa.int64()))
-        if self.trained.extras.context:
-            source.content[0] = source.content[0].append_column("context", arrow(pairs)["context"])
-        position = pa.field("position", pa.int64())
-        output = self.fitted.predict(
-            self._history(ratings), Pairs(source, [position], False, bool(self.trained.extras.context))
-        )
-        return to_pandas(output).sort_values("position", ignore_index=True).drop(columns="position")
+        """Return `prediction` and `source`, in the order of the pairs."""
+        pairs = frame(pairs).reindex(columns=["user", "item", *self.settings.context])
+        table = input_table("predict.pairs", pairs.assign(position=range(len(pairs))))
+        predictions = self._ask(Query("predictions"), {"predict.pairs": table}, ratings)
+        return predictions.sort_values("position", ignore_index=True)[["prediction", "source"]]
 
     def measure(self, test, *metrics):
-        blocks = history(situated(test, self.context), self.feedback).records(self.engine)
-        return measure(self.trained, self.fitted.history, blocks, [Metric.parse(name) for name in metrics])
+        trained, settings = self.trained, self.settings.untrimmed()
+        held = read_history(self.runner, self._events(test), settings, trained.feedback, trained.types)
+        return measure(trained, self.seen, held.records(self.engine), list(map(Metric.parse, metrics)))
 
-    def _history(self, rows):
-        return None if rows is None else history(situated(rows, self.context), self.feedback)
+    def _ask(self, query, tables, ratings):
+        tables = self.tables | tables | ({} if ratings is None else {"input.path": self._events(ratings)})
+        output = ask(self.runner, query, tables, self.settings, self.trained, self.seen, self.side_data)
+        return to_pandas(output)
 
-    def _source(self, **ids):
-        return Source(
-            [pa.table({role: pa.array(each, self._types.field(role).type) for role, each in ids.items()})]
-        )
+    def _events(self, rows):
+        """A context column that the rows lack is blank."""
+        rows = frame(rows)
+        return events_table(rows.assign(**{name: "" for name in self.settings.context if name not in rows}))
+
+    def _filter_tables(self, users, allow, deny, items):
+        def ids(key, **columns):
+            arrays = {role: pa.array(values, self.trained.types[role]) for role, values in columns.items()}
+            return {key: input_table(key, pa.table(arrays))}
+
+        tables = side_tables(items=items)
+        if users is not None:
+            tables |= ids("recommend.users", user=users)
+        if allow is not None:
+            tables |= ids("recommend.allow", item=allow)
+        if deny is not None:
+            pairs = [row if isinstance(row, tuple) else (None, row) for row in deny]
+            tables |= ids("recommend.deny", user=[row[0] for row in pairs], item=[row[1] for row in pairs])
+        return tables
 
 
 def needed(model, rows):
-    """Rows and extras for a model that needs some: links within a parity, or a context that means nothing."""
+    """Return the rows and any side data that the model needs: links within a parity, or a random context."""
     rows = frame(rows)
     if model.needs == "links":
         users = np.unique(rows["user"])
@@ -276,13 +272,13 @@ def needed(model, rows):
 
 
 def equipped(model, rows, *args, **options):
-    """`Local`, with what the model needs."""
-    rows, extras = needed(model, rows)
-    return Local(model, rows, *args, **extras, **options)
+    """Return a `Local` that has what the model needs."""
+    rows, side_data = needed(model, rows)
+    return Local(model, rows, *args, **side_data, **options)
 
 
 def cells(blocked):
-    """{(row id, column id): value} of all the blocks."""
+    """Return {(row id, column id): value} of all the blocks."""
     return {
         (block.ids[row].as_py(), block.column_ids[column].as_py()): value
         for block in blocked.collect()
@@ -293,7 +289,7 @@ def cells(blocked):
 
 
 def variants(*keys):
-    """{label: (model class, settings)}: every model's defaults, then each other choice of these settings."""
+    """Return {label: (model class, settings)} for every model's defaults and each choice of these keys."""
     found = {}
     for name in REGISTRY:
         kind = model_class(name)

@@ -8,6 +8,8 @@ from pyspark.sql import functions as F
 import spark_rec as sr
 from tests.samples import random_ratings, two_tastes
 
+pytestmark = pytest.mark.plain_session
+
 
 def rows_of(frame):
     return sorted(map(tuple, frame.collect()))
@@ -101,6 +103,8 @@ def test_no_users_and_no_pairs_give_empty_tables(spark, model):
 
 def test_a_model_saved_without_history_asks_for_it(spark, model, ratings, tmp_path):
     model.save(tmp_path / "model", history=False)
+    with pytest.raises(sr.ConfigError, match=r"input\.feedback is events, but the saved model has ratings"):
+        sr.load(spark, tmp_path / "model", feedback="events")
     with sr.load(spark, tmp_path / "model") as loaded:
         with pytest.raises(sr.ConfigError, match="ratings="):
             loaded.recommend()
@@ -128,8 +132,18 @@ def test_bad_arguments_name_the_remedy(ratings):
         sr.IALS(rnak=3)
     with pytest.raises(sr.ConfigError, match=r"Did you mean input\.feedback"):
         sr.IALS().fit(ratings, feedbak="events")
-    with pytest.raises(sr.ConfigError, match="Spark DataFrame"):
+    with pytest.raises(sr.ConfigError, match=r"Spark DataFrame.*pandas\..*DataFrame.*createDataFrame"):
         sr.IALS().fit(two_tastes())
+    with pytest.raises(sr.ConfigError, match=r"the class spark_rec\..*IALS.*sr\.IALS\(\)"):
+        sr.evaluate(sr.IALS, ratings)
+    with pytest.raises(sr.ConfigError, match=r"SparkSession.*of type str"):
+        sr.load("models/films", ratings.sparkSession)
+
+
+def test_the_session_has_none_of_the_commands_settings(spark, sessions):
+    own = {"spark.python.daemon.module", "spark.shuffle.compress", "spark.sql.legacy.parquet.nanosAsLong"}
+    assert own & sessions.of_commands.keys()
+    assert not own & dict(spark.sparkContext.getConf().getAll()).keys()
 
 
 def test_a_released_model_says_so(ratings):

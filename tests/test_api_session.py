@@ -14,8 +14,12 @@ import spark_rec as sr
 from spark_rec.spark.execution import runner
 from spark_rec.spark.execution.stores import NOTES, read_chunks
 from spark_rec.spark.execution.workers import task_threads
+from spark_rec.spark.io.scan import Scan
+from spark_rec.spark.types import types_of
 from tests.samples import two_tastes
 from tests.test_api import rows_of
+
+pytestmark = pytest.mark.plain_session
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +83,8 @@ def test_one_scan_can_have_settings_of_its_own(spark, tmp_path):
     (tmp_path / "lines").write_text("123456789\n" * 300)
     rows = spark.read.text(str(tmp_path)).where("value != ''")
     settings = {"spark.sql.files.maxPartitionBytes": "1000"}
-    store = read_chunks(rows, 1, lambda table: (None, len(table)), True, settings=settings)
+    scan = Scan(rows, types_of(rows.schema), settings=settings)
+    store = read_chunks(scan, 1, lambda table: (None, len(table)), True)
     counts = store.fetch([NOTES])[NOTES]
     store.checkpoint.release()
     assert (len(counts), sum(counts), rows.rdd.getNumPartitions()) == (3, 300, 1)

@@ -6,14 +6,14 @@ import traceback
 import warnings
 from collections.abc import Sequence
 
-from spark_rec.cli import archive, evaluate, models_and_demo, show_verify_rollback, tables
-from spark_rec.cli.commands import cli
+from spark_rec.cli import archive, demo, evaluate, models, runs, show, tables
+from spark_rec.cli.job_command import cli
 from spark_rec.errors import SparkRecError
 from spark_rec.spark import PANDAS_DOUBT
 from spark_rec.spark.session.daemon import prefer_installed_pyspark
 from spark_rec.storage.redaction import redact
 
-__all__ = ["archive", "evaluate", "main", "models_and_demo", "show_verify_rollback", "tables"]
+__all__ = ["archive", "demo", "evaluate", "main", "models", "runs", "show", "tables"]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

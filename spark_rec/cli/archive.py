@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from spark_rec.cli.commands import cli
+from spark_rec.cli.job_command import cli
 
 
 @cli.command()

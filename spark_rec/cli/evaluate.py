@@ -1,10 +1,19 @@
-"""The commands that measure models."""
+"""The commands that measure models: `evaluate` and `tune`."""
 
 import json
 
 import click
 
-from spark_rec.cli.commands import INPUT, MODEL, SEED, Flag, job_command, refuse_saved_model, require, session
+from spark_rec.cli.job_command import (
+    INPUT,
+    MODEL,
+    SEED,
+    Flag,
+    job_command,
+    refuse_saved_model,
+    require,
+    session,
+)
 from spark_rec.config import Job
 
 _SPLIT = Flag("evaluate.split", "--split", "NAME")
@@ -27,7 +36,7 @@ def evaluate(job: Job, as_json: bool) -> None:
     refuse_saved_model("evaluate", job)
 
     def check() -> None:
-        from spark_rec.pipeline.evaluating import check_evaluation
+        from spark_rec.pipeline.evaluation import check_evaluation
 
         check_evaluation(job)
 

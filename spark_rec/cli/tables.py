@@ -1,6 +1,6 @@
-"""The commands that publish tables."""
+"""The commands that publish a table or a model."""
 
-from spark_rec.cli.commands import (
+from spark_rec.cli.job_command import (
     INPUT,
     MODEL,
     OUTPUT,

@@ -14,7 +14,7 @@ _USERS, _FILMS = 4, 5
 
 
 def run_demo() -> list[tuple[str, str, str]]:
-    """For a few users with different tastes: their name, their favorite films and their list."""
+    """Return the name, the favorite films and the list of a few users with different tastes."""
     with as_file(files(__name__) / "ratings.csv") as path, tempfile.TemporaryDirectory() as output:
         job = load_job(
             None, flags={"input.path": str(path), "output.path": output, "recommend.top_n": _FILMS}
@@ -25,12 +25,12 @@ def run_demo() -> list[tuple[str, str, str]]:
 
     rows: list[tuple[str, str, str]] = []
     shown: set[str] = set()
-    for user, own in lists.sort_values(["user", "rank"]).groupby("user"):
-        if shown.isdisjoint(own["item"]) and len(rows) < _USERS:
-            shown |= set(own["item"])
+    for user, films in lists.sort_values(["user", "rank"]).groupby("user"):
+        if shown.isdisjoint(films["item"]) and len(rows) < _USERS:
+            shown |= set(films["item"])
             best = ratings[ratings["user"] == user].nlargest(_FILMS, "rating")
             liked = [f"{item} ({rating})" for item, rating in zip(best["item"], best["rating"], strict=True)]
-            rows.append((user, "\n".join(liked) + "\n", "\n".join(own["item"])))
+            rows.append((user, "\n".join(liked) + "\n", "\n".join(films["item"])))
     return rows
 
 

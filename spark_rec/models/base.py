@@ -72,9 +72,9 @@ class Model(Settings):
 
         `links`, `users` and `items` may be DataFrames.
         """
-        from spark_rec.api import Recommender
+        from spark_rec.api import fit
 
-        return Recommender.fit(self, ratings, seed, warm_start, engine or {}, input)
+        return fit(self, ratings, seed, warm_start, engine, input)
 
     @property
     def width(self) -> int:

@@ -12,7 +12,7 @@ from spark_rec.evaluation.tuning import Tuned, Tuner, plan_tuning
 from spark_rec.model_selection.space import fixed_settings
 from spark_rec.models.base import Model
 from spark_rec.models.trained import check_inputs
-from spark_rec.pipeline.evaluating import read_tables
+from spark_rec.pipeline.evaluation import open_tables
 from spark_rec.spark.execution.runner import Runner
 
 log = logging.getLogger(__name__)
@@ -22,7 +22,7 @@ _MARK = "Written by `spark-rec tune`, which replaces this file when it runs agai
 
 
 def check_tuning(job: Job) -> tuple[Model, Path]:
-    """The model and the job file to write. Refuses what can be refused without Spark."""
+    """Return the model and the job file to write, and refuse what can be refused without Spark."""
     [model] = job.models([job.model.name or _MODEL])
     check_inputs(plan_tuning(model, job.tune)[0], job.input.side_keys)
     file = Path(job.tune.output)
@@ -38,14 +38,14 @@ def check_tuning(job: Job) -> tuple[Model, Path]:
 
 
 def tune(spark: SparkSession, job: Job) -> Tuned:
-    """The job file always holds the best settings so far."""
+    """Run the search. After every trial, the job file holds the best settings so far."""
     model, file = check_tuning(job)
     tuner, draft = (
         Tuner(job.tune, job.evaluate, job.seed, file.with_suffix(".study"), job.recommend),
         file.with_suffix(".study.new"),
     )
     with Runner(spark, job.engine) as runner:
-        for tuned in tuner.tune(runner, model, read_tables(spark, job), job.input):
+        for tuned in tuner.tune(runner, model, open_tables(spark, job), job.input):
             heading = f"{_MARK}\n{tuned}.\nValidation: {tuned.split}."
             draft.write_text(
                 job_text(job, model.name, fixed_settings(tuned.model), heading), encoding="utf-8"

@@ -22,7 +22,6 @@ from spark_rec.engine.routing import lookup
 from spark_rec.engine.tables import Table, column_of, ids_of
 from spark_rec.kernels.hashing import mix
 from spark_rec.metrics.measure import liked_pairs
-from spark_rec.models.fitted import Fitted
 from spark_rec.models.trained import TrainedModel
 from spark_rec.progress import stage
 from spark_rec.ranking.output import Output
@@ -59,9 +58,11 @@ class UserSampler:
             del liked  # or the query would store them
         return _collect_sample(trained, seen, users)
 
-    def of_run(self, fitted: Fitted, answers: Mapping[str, Output]) -> ReportSample:
+    def of_run(
+        self, trained: TrainedModel, seen: Blocked[Block] | None, answers: Mapping[str, Output]
+    ) -> ReportSample:
         """Sample the lists that a run publishes, or the model's lists if the run only trains."""
-        trained, seen, users = fitted.trained, fitted.history, None
+        users = None
         with stage("Sampling for the report"):
             if self.count and seen is not None:
                 if "recommendations" in answers:

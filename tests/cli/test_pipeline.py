@@ -127,9 +127,11 @@ def test_train_then_predict_keeps_the_pairs_columns(spark, ratings, tmp_path):
 
 
 def test_evaluate_with_a_test_file_reports_cold_rows(spark, ratings, tmp_path):
-    pd.DataFrame([(0, 1, 5.0), (0, 2, 1.0), (1, 2, 1.0), (777, 2, 5.0)], columns=RATINGS.columns).to_csv(
-        tmp_path / "test.csv", index=False
-    )
+    unseen = [
+        sorted(set(range(40)) - set(RATINGS.loc[RATINGS["userId"] == user, "movieId"])) for user in (0, 1)
+    ]
+    rows = [(0, unseen[0][0], 5.0), (0, unseen[0][1], 1.0), (1, unseen[1][0], 1.0), (777, 2, 5.0)]
+    pd.DataFrame(rows, columns=RATINGS.columns).to_csv(tmp_path / "test.csv", index=False)
     results = run(
         "evaluate",
         spark,

@@ -7,10 +7,8 @@ import pytest
 import spark_rec as sr
 from spark_rec.engine.dataflow import Source
 from spark_rec.engine.threads import ThreadEngine
-from spark_rec.ranking.filters import Filters
-from spark_rec.ranking.settings import RecommendSettings
 from spark_rec.storage.saved import Saved, describe, model_tables
-from tests.local import EVENTS, Local, cells, history, to_pandas
+from tests.local import EVENTS, Local, cells, history
 from tests.samples import shop_events
 
 PAIR = ["user", "item"]
@@ -55,7 +53,7 @@ def test_a_history_with_no_signal_at_all_gets_the_fallback(model):
 
 def test_audiences_may_hold_those_who_only_viewed():
     local = Local(sr.IALS(rank=2, iterations=2), SHOP, EVENTS)
-    table = to_pandas(local.fitted.audiences(None, RecommendSettings(), Filters()))
+    table = local.ask("audiences")
     assert table.merge(SEEN, on=PAIR).empty
     assert not table.merge(VIEWED, on=PAIR).empty
 
@@ -63,8 +61,8 @@ def test_audiences_may_hold_those_who_only_viewed():
 @pytest.mark.parametrize("marked", [True, False], ids=["with views", "without the column seen"])
 def test_a_saved_history_gives_the_same_lists(marked):
     local = Local(sr.IALS(rank=2, iterations=2), SHOP if marked else SEEN, EVENTS)
-    fitted, before = local.fitted, local.recommend(explain=True)
-    trained, outputs = fitted.trained, model_tables(fitted.trained, fitted.history, 0)
+    trained, before = local.trained, local.recommend(explain=True)
+    outputs = model_tables(trained, local.seen, 0)
     chunks = {
         name: [rows for part in output.parts.collect() for rows in output.as_rows(part)]
         for name, output in outputs.items()
@@ -75,7 +73,7 @@ def test_a_saved_history_gives_the_same_lists(marked):
     description = describe(trained) | {"shared": trained.shared, "tables": summaries}
     sources = {name: Source(own) for name, own in chunks.items()}
     saved = Saved(
-        trained.model, trained.feedback, trained.shape, fitted.types, description, sources, trained.extras
+        trained.model, trained.feedback, trained.shape, trained.types, description, sources, trained.extras
     )
-    local.fitted = fitted.of(*saved.restore(local.engine))
+    local.trained, local.seen = saved.restore(local.engine)
     pd.testing.assert_frame_equal(local.recommend(explain=True), before)

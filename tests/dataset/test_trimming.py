@@ -37,7 +37,7 @@ def test_each_row_is_halved_once_for_every_half_life_of_its_age():
 
 
 def test_popular_items_are_those_of_late():
-    rows = pd.DataFrame({"user": range(5), "item": list("aaabb"), "time": [1e9, 1e9, 1e9, 2e9, 2e9]})
+    rows = pd.DataFrame({"user": range(5), "item": list("aaabb"), "time": [1e9, 1e9, 1e9, 1.5e9, 1.5e9]})
     assert Local(sr.Popular(), rows, EVENTS).lists(1, users=[9]) == {9: ["a"]}
     assert Local(sr.Popular(), rows, EVENTS, half_life="1 day").lists(1, users=[9]) == {9: ["b"]}
     assert Local(sr.IALS(), rows, EVENTS, half_life="1 day").lists(1, users=[9]) == {9: ["b"]}

@@ -66,7 +66,7 @@ def scratch(spark, tmp_path, monkeypatch):
     ratings = shutil.copy(ROOT / "spark_rec" / "demo" / "ratings.csv", tmp_path)
     pd.read_csv(ratings).query("rating > 3")[["user", "item"]].to_parquet(tmp_path / "events.parquet")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("spark_rec.cli.commands.standby", nullcontext)
+    monkeypatch.setattr("spark_rec.cli.job_command.standby", nullcontext)
     monkeypatch.setattr("spark_rec.spark.session.builder.open_session", lambda *_: nullcontext(spark))
     # A running JVM cannot change its folder, but Hadoop resolves relative paths from one of its own.
     hadoop = spark._jvm.org.apache.hadoop.fs

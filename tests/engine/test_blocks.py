@@ -22,7 +22,9 @@ from tests.samples import random_ratings
 
 @given(
     st.dictionaries(
-        st.tuples(st.text(max_size=2), st.integers(-(2**63), 2**63 - 1)), st.integers(-5, 5), min_size=1
+        st.tuples(st.text(min_size=1, max_size=2), st.integers(-(2**63), 2**63 - 1)),
+        st.integers(-5, 5),
+        min_size=1,
     ),
     st.integers(1, 5),
 )

@@ -26,7 +26,7 @@ def test_a_model_answers_alike_in_more_blocks(name):
     model = equipped(kind(), RATINGS, blocks=1, items=items if "features" in kind().uses else None)
     pairs = RATINGS[["user", "item"]]
     scores, counts = model.predict(pairs), model.recommend(100).groupby("user")["item"].agg(set)
-    model.fitted = moved(model.fitted, 3)
+    model.trained, model.seen = moved((model.trained, model.seen), 3)
     assert_frame_equal(model.predict(pairs), scores, atol=1e-4)
     assert model.recommend(100).groupby("user")["item"].agg(set).equals(counts)
 

@@ -32,11 +32,23 @@ def kind(request):
 
 
 @pytest.fixture(scope="module")
-def fitted(kind):
-    return equipped(kind(), RATINGS)
+def ratings(kind):
+    """`auto` searches only on a table of some thousands of likes. The other models are spared that size."""
+    return random_ratings(users=900) if kind.name == "auto" else RATINGS
 
 
-def with_side_data(rows, user):
+@pytest.fixture(scope="module")
+def fitted(kind, ratings):
+    return equipped(kind(), ratings)
+
+
+def mostly_own(table, kind):
+    """Popular items would pass most tests of lists, so a model that scores nothing must fail here."""
+    assert (table["source"] == kind.name).mean() > 0.5
+    return table
+
+
+def seen_by(rows, user):
     return set(rows.loc[rows["user"] == user, "item"])
 
 
@@ -57,14 +69,20 @@ def test_every_setting_is_documented(kind):
     assert [key for key, field in kind.model_fields.items() if not field.description] == []
 
 
-def test_lists_are_full_unseen_distinct_and_in_order(fitted, kind):
-    table = fitted.recommend(8)
+def test_auto_has_searched(fitted, kind):
+    if kind.name != "auto":
+        pytest.skip("does not search")
+    assert fitted.trained.shared["notes"]["likes"]["trials"]
+
+
+def test_lists_are_full_unseen_distinct_and_in_order(fitted, kind, ratings):
+    table = mostly_own(fitted.recommend(8), kind)
     assert list(table.columns) == ["user", "item", "rank", "score", "source"]
-    assert set(table["user"]) == set(RATINGS["user"])
+    assert set(table["user"]) == set(ratings["user"])
     assert np.isfinite(table["score"]).all()
     for user, rows in table.groupby("user"):
         assert list(rows["rank"]) == list(range(1, 9))
-        assert len(set(rows["item"]) - with_side_data(RATINGS, user)) == 8
+        assert len(set(rows["item"]) - seen_by(ratings, user)) == 8
         own = rows[rows["source"] == kind.name]
         assert list(rows["source"]) == [kind.name] * len(own) + ["popular"] * (8 - len(own))
         assert own["score"].is_monotonic_decreasing
@@ -85,9 +103,9 @@ def test_a_user_who_has_seen_nearly_or_exactly_everything(kind):
     assert 101 not in lists
 
 
-def test_allow_deny_and_seen_apply_before_selection(fitted):
-    seen = min(with_side_data(RATINGS, 0))
-    a, b = sorted(set(RATINGS["item"]) - with_side_data(RATINGS, 0))[-2:]
+def test_allow_deny_and_seen_apply_before_selection(fitted, ratings):
+    seen = min(seen_by(ratings, 0))
+    a, b = sorted(set(ratings["item"]) - seen_by(ratings, 0))[-2:]
     assert fitted.lists(5, users=[0], allow=[a, b, seen], deny=[b]) == {0: [a]}
 
 
@@ -97,9 +115,9 @@ def test_a_denied_pair_binds_only_its_user(fitted):
     assert after == {user: items[1:] if user == 0 else items[:5] for user, items in before.items()}
 
 
-def test_new_users_get_the_most_liked_items(fitted):
-    table = fitted.recommend(4, users=[777, 778])
-    likes = RATINGS[RATINGS["value"] > 3].groupby("item").size().sort_values(ascending=False, kind="stable")
+def test_new_users_get_the_most_liked_items(fitted, ratings):
+    table = fitted.recommend(4, users=[7777, 7778])
+    likes = ratings[ratings["value"] > 3].groupby("item").size().sort_values(ascending=False, kind="stable")
     assert list(table["item"]) == list(likes.index[:4]) * 2
     assert set(table["source"]) == {"popular"}
 
@@ -123,7 +141,7 @@ def test_seen_items_can_come_back(fitted):
 
 
 def test_each_taste_group_gets_its_own_items(kind):
-    table = equipped(personal(kind), two_tastes()).recommend(3)
+    table = mostly_own(equipped(personal(kind), two_tastes()).recommend(3), kind)
     assert (table["user"] % 2 == table["item"] % 2).mean() > 0.97
 
 
@@ -144,26 +162,27 @@ def test_a_new_user_with_a_known_history_gets_that_list(kind):
     assert np.mean(shared) >= 0.75
 
 
-def test_one_days_rows_are_refused_as_a_history(fitted):
+def test_one_days_rows_are_refused_as_a_history(fitted, ratings):
     with pytest.raises(DataError, match="whole history"):
-        fitted.recommend(ratings=RATINGS.groupby("user").head(1))
+        fitted.recommend(ratings=ratings.groupby("user").head(1))
 
 
-def test_a_history_may_hold_items_that_the_model_lacks(fitted):
-    extra = pd.DataFrame([(0, 999, 5.0), (500, 999, 5.0)], columns=RATINGS.columns)
-    table = fitted.recommend(ratings=pd.concat([RATINGS, extra]))
-    assert_frame_equal(table[table["user"] != 500], fitted.recommend(ratings=RATINGS))
-    assert list(table.loc[table["user"] == 500, "source"]) == ["popular"] * 10
+def test_a_history_may_hold_items_that_the_model_lacks(fitted, kind, ratings):
+    extra = pd.DataFrame([(0, 999, 5.0), (5000, 999, 5.0)], columns=ratings.columns)
+    table = mostly_own(fitted.recommend(ratings=pd.concat([ratings, extra])), kind)
+    assert_frame_equal(table[table["user"] != 5000], fitted.recommend(ratings=ratings))
+    assert list(table.loc[table["user"] == 5000, "source"]) == ["popular"] * 10
 
 
-def test_predictions_are_finite_for_known_and_unknown_ids(fitted, kind):
+def test_predictions_are_finite_for_known_and_unknown_ids(fitted, kind, ratings):
     table = fitted.predict([(0, 1), (0, 999), (999, 1), (999, 999), (0, 1)])
     assert np.isfinite(table["prediction"]).all()
     assert table["prediction"][0] == table["prediction"][4]
     assert list(table["source"][[1, 3]]) == ["fallback", "fallback"]
+    mostly_own(fitted.predict(ratings[:200]), kind)
     if kind.learns == "ratings":
         assert table["prediction"].between(1, 5).all()
-        assert table["prediction"][3] == pytest.approx(RATINGS["value"].mean(), abs=0.2)
+        assert table["prediction"][3] == pytest.approx(ratings["value"].mean(), abs=0.2)
 
 
 @pytest.mark.parametrize(
@@ -202,8 +221,8 @@ def test_a_wild_learning_rate_gives_a_finite_model_or_names_the_epoch(kind):
         assert np.isfinite(table["score"]).all()
 
 
-def test_row_order_chunks_and_threads_do_not_matter(kind, fitted):
-    other = equipped(kind(), RATINGS.sample(frac=1, random_state=1), chunks=7, threads=2)
+def test_row_order_chunks_and_threads_do_not_matter(kind, fitted, ratings):
+    other = equipped(kind(), ratings.sample(frac=1, random_state=1), chunks=7, threads=2)
     assert_frame_equal(other.recommend(), fitted.recommend(), check_exact=True)
 
 
@@ -230,7 +249,7 @@ def test_events_train_a_ranking_model_and_name_a_remedy_otherwise(kind):
         with pytest.raises(ConfigError, match="ials"):
             equipped(kind(), events, EVENTS)
     else:
-        assert len(equipped(kind(), events, EVENTS).recommend(3)) == 3 * 40
+        assert len(mostly_own(equipped(kind(), events, EVENTS).recommend(3), kind)) == 3 * 40
 
 
 def test_a_half_life_lets_recent_likes_decide_or_is_refused(kind):

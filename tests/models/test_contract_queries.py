@@ -1,8 +1,9 @@
 """What every model promises of `similar`, `audiences` and `recommend.explain`."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
@@ -12,11 +13,8 @@ from spark_rec import pipeline
 from spark_rec.cli import main
 from spark_rec.config import load_job
 from spark_rec.console.show import show
-from spark_rec.engine.dataflow import Source
 from spark_rec.models import REGISTRY, model_class
-from spark_rec.ranking.filters import Filters
-from spark_rec.ranking.settings import RecommendSettings, SimilarSettings
-from tests.local import Local, equipped, to_pandas
+from tests.local import Local, equipped
 from tests.samples import two_tastes
 
 RATINGS = two_tastes()
@@ -32,20 +30,12 @@ def in_order(table):
     return table.sort_values([table.columns[0], "rank"], ignore_index=True)
 
 
-def filters(**ids):
-    sources = {
-        key: Source([pa.table({"user" if key == "users" else "item": each})]) for key, each in ids.items()
-    }
-    return Filters(**sources)
+def similar(fitted, of, top_n=3, **filters):
+    return fitted.ask(f"similar_{of}", top_n, **filters)
 
 
-def similar(fitted, of, top_n=3, **ids):
-    settings = RecommendSettings(top_n=top_n)
-    return in_order(to_pandas(fitted.fitted.similar(None, settings, filters(**ids), SimilarSettings(of=of))))
-
-
-def audiences(fitted, top_n=3, **ids):
-    return in_order(to_pandas(fitted.fitted.audiences(None, RecommendSettings(top_n=top_n), filters(**ids))))
+def audiences(fitted, top_n=3, **filters):
+    return fitted.ask("audiences", top_n, **filters)
 
 
 @pytest.mark.parametrize("role", ["item", "user"])
@@ -86,17 +76,17 @@ def test_reasons_are_likes_and_change_no_list(fitted):
     assert_frame_equal(table.drop(columns="because"), fitted.recommend(3, users=[*range(60), 777]))
     likes = set(RATINGS.loc[RATINGS["value"] > 3, ["user", "item"]].itertuples(index=False, name=None))
     by_users = fitted.trained.model.name == "user-knn"
-    assert np.mean([len(each) > 0 for each in table.loc[table["user"] != 777, "because"]]) > 0.95
+    assert np.mean([len(reasons) > 0 for reasons in table.loc[table["user"] != 777, "because"]]) > 0.95
     for row in table.itertuples():
         assert len(set(row.because)) == len(row.because) <= (0 if row.source == "popular" else 3)
-        assert {(each, row.item) if by_users else (row.user, each) for each in row.because} <= likes
+        assert {(cause, row.item) if by_users else (row.user, cause) for cause in row.because} <= likes
 
 
 @pytest.mark.parametrize("name", ["ials", "hybrid-knn"])
 def test_tiles_change_no_answer(name):
     roomy, tight = (Local(model_class(name)(), RATINGS) for _ in range(2))
     tight.engine.task_memory = 12_000
-    for ask in (audiences, lambda each: similar(each, "users"), lambda each: each.recommend(explain=True)):
+    for ask in (audiences, partial(similar, of="users"), partial(Local.recommend, explain=True)):
         assert_frame_equal(ask(tight), ask(roomy), check_exact=True)
 
 

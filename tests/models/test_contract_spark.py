@@ -28,12 +28,12 @@ def model(request):
 
 @pytest.fixture(scope="module")
 def fitted(spark, model):
-    rows, extras = needed(model, RATINGS)
+    rows, side_data = needed(model, RATINGS)
     ratings = spark.createDataFrame(rows.rename(columns={"value": "rating"})).repartition(3)
-    if "links" in extras:
-        extras["links"] = spark.createDataFrame(extras["links"])
+    if "links" in side_data:
+        side_data["links"] = spark.createDataFrame(side_data["links"])
     with model.fit(
-        ratings, engine={"mode": "rounds", "blocks": BLOCKS}, like_at=3.5, **extras
+        ratings, engine={"mode": "rounds", "blocks": BLOCKS}, like_at=3.5, **side_data
     ) as recommender:
         yield recommender
 
@@ -45,6 +45,7 @@ def lists(fitted):
 
 def test_rounds_give_exactly_the_table_of_the_thread_engine(model, lists):
     table = lists.toPandas().sort_values(["user", "rank"], ignore_index=True)
+    assert (table["source"] == model.name).mean() > 0.5
     assert_frame_equal(table, equipped(model, RATINGS, blocks=BLOCKS).recommend(5), check_exact=True)
 
 

@@ -59,8 +59,8 @@ def source(rows):
     return Source([table[:1], table[1:]])
 
 
-def answer(local, filters, command="recommend", **settings):
-    table = to_pandas(getattr(local.fitted, command)(None, RecommendSettings(**settings), filters))
+def answer(local, filters, table="recommendations", **settings):
+    table = to_pandas(local.answer(table, RecommendSettings(**settings), filters))
     return table.sort_values([table.columns[0], "rank"], ignore_index=True)
 
 
@@ -71,7 +71,7 @@ def only(table, rows, top_n):
     return kept.assign(rank=ranks)[ranks <= top_n].reset_index(drop=True)
 
 
-@pytest.mark.parametrize("command", ["recommend", "audiences"])
+@pytest.mark.parametrize("command", ["recommendations", "audiences"])
 @pytest.mark.parametrize("common", [[], [2, 7, 11]], ids=["pairs", "pairs and items"])
 @pytest.mark.parametrize(
     "settings", [{}, {"fallback": False, "exclude_seen": False}], ids=["default", "bare"]

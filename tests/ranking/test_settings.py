@@ -5,8 +5,6 @@ import pytest
 import spark_rec as sr
 from spark_rec.config import load_job
 from spark_rec.pipeline import tables
-from spark_rec.ranking.filters import Filters
-from spark_rec.ranking.settings import RecommendSettings
 from tests.local import Local
 from tests.samples import random_ratings
 
@@ -23,14 +21,14 @@ KEYS = ["users=u.csv", "allow=a.csv", "explain=true", "max_per.brand=2"]
     ],
 )
 def test_a_command_names_each_key_that_is_for_another_table(command, of, named, read, monkeypatch, caplog):
-    monkeypatch.setattr(tables, "publish", lambda spark, job, question: question)
+    monkeypatch.setattr(tables, "publish", lambda spark, job, query, paths: paths)
     job = load_job(None, [f"similar.of={of}", *(f"recommend.{key}" for key in KEYS)])
-    question = getattr(tables, command)(None, job)
+    paths = getattr(tables, command)(None, job)
     assert [message.split()[0] for message in caplog.messages] == [f"recommend.{key}" for key in named]
-    assert [key for key, path in question.paths.items() if path] == [f"recommend.{key}" for key in read]
+    assert [key for key, path in paths.items() if path] == [f"recommend.{key}" for key in read]
 
 
 def test_a_call_refuses_an_argument_that_is_for_another_table():
-    fitted = Local(sr.ItemKNN(), random_ratings()).fitted
+    local = Local(sr.ItemKNN(), random_ratings())
     with pytest.raises(sr.ConfigError, match="no explain"):
-        fitted.audiences(None, RecommendSettings(explain=True), Filters())
+        local.ask("audiences", explain=True)

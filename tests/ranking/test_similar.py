@@ -10,7 +10,7 @@ from spark_rec.dataset.features import Feature
 from spark_rec.engine.dataflow import Source
 from spark_rec.ranking.caps import Caps
 from spark_rec.ranking.filters import Filters
-from spark_rec.ranking.settings import RecommendSettings, SimilarSettings
+from spark_rec.ranking.settings import RecommendSettings
 from tests.local import Local, feature_table, to_pandas
 from tests.samples import random_ratings
 
@@ -19,7 +19,7 @@ PAIRS = Source([pa.table({"user": [1, None], "item": [2, 3], "everyone": [False,
 
 
 def similar(local, top_n, **filters):
-    output = local.fitted.similar(None, RecommendSettings(top_n=top_n), Filters(**filters), SimilarSettings())
+    output = local.answer("similar_items", RecommendSettings(top_n=top_n), Filters(**filters))
     return to_pandas(output).sort_values(["item", "rank"], ignore_index=True)
 
 

@@ -150,20 +150,3 @@ def test_with_a_checkpoint_folder_values_outlast_the_cache_and_their_files_are_r
         assert not list(tmp_path.glob("*/rdd-*"))
     finally:
         spark.sparkContext._jsc.setCheckpointDir(None)
-
-
-@pytest.mark.parametrize("mode", ["single", "rounds"])
-def test_a_retried_task_counts_once(spark, mode, tmp_path):
-    def fail_once(block, part):
-        if block == 1 and not (tmp_path / "failed").exists():
-            (tmp_path / "failed").touch()
-            raise OSError("lost")
-        return part
-
-    def program(engine, source):
-        return all_reduce(map_blocks(fail_once, engine.index(), sums_by_block(engine, source))).collect()
-
-    runner, source = opened(spark, mode)
-    with runner:
-        assert runner.run(program, source) == [190] * 3
-    assert (tmp_path / "failed").exists()

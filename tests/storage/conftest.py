@@ -12,7 +12,7 @@ class Store:
     disk: Path
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def mount(spark, tmp_path_factory):
     """A Hadoop file system that is not `file:` and needs no server."""
     key = "fs.viewfs.mounttable.store.link./tmp"

@@ -43,7 +43,7 @@ def test_truncation_equals_the_svd_of_the_product(seed, rank):
 def test_the_average_is_of_predictions_and_keeps_its_rank():
     """Rotated samples have factors that average to nothing. Twelve of them span a rank of 4."""
     fitted, rng = Local(BiasedMF(solver="als", iterations=1), RATINGS, blocks=3), np.random.default_rng(0)
-    data, basis = Dataset.of(fitted.fitted.history, fitted.feedback), rng.normal(size=(30, 4))
+    data, basis = Dataset.of(fitted.seen, fitted.feedback), rng.normal(size=(30, 4))
     sizes = [column_of(side, "interactions") for side in (data.users, data.items)]
     average, predictions = SampleAverage(sizes, 2, 4, truncation), []
 

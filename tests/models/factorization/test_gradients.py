@@ -99,7 +99,7 @@ def test_small_steps_on_the_implicit_vectors_follow_their_gradient():
         return objective(USERS, ITEMS, anchors=np.pad(sums, ((0, 0), (0, 1)))) + 2 * np.square(y).sum() / 2
 
     rate, ridges = 1e-4, PENALTY.ridges(SEEN.sum(axis=1))[:, 0]
-    [block] = Local(BiasedMF(solver="als", iterations=1), RATINGS, blocks=1).fitted.history.collect()
+    [block] = Local(BiasedMF(solver="als", iterations=1), RATINGS, blocks=1).seen.collect()
     before = np.pad(IMPLICIT[:, :RANK], ((0, 0), (0, 5))).astype(np.float32)
     moved = implicit_step(block, wide(USERS, SEEN.sum(axis=1)), ridges, before, SEEN.sum(axis=0), 2, rate, 0)
     slopes = central(with_implicit, IMPLICIT[:, :RANK])
@@ -109,7 +109,7 @@ def test_small_steps_on_the_implicit_vectors_follow_their_gradient():
 @pytest.mark.parametrize("blocks", [1, 2, 4])
 def test_strata_equal_serial_sgd_in_the_same_order(blocks):
     fitted = Local(BiasedMF(solver="als", iterations=1), RATINGS, blocks=blocks)
-    data, rate, seeds = Dataset.of(fitted.fitted.history, fitted.feedback), 0.05, []
+    data, rate, seeds = Dataset.of(fitted.seen, fitted.feedback), 0.05, []
     start = OBJECTIVE.scaler.initial_rows(Initializer(data), RANK, 0)
     user_ids, item_ids = (
         [part.to_numpy() for part in ids_of(side).collect()] for side in (data.users, data.items)

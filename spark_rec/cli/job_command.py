@@ -38,7 +38,7 @@ RUN_ID = Flag("output.run_id", "--run-id", "ID")
 
 class _Command(click.Command):
     def get_short_help_str(self, limit: int = 0) -> str:
-        """The whole first sentence, which the list of commands would otherwise cut at the line's end."""
+        """Return the whole first sentence, which click would cut at the end of the line."""
         return super().get_short_help_str(len(self.help or ""))
 
 
@@ -52,7 +52,7 @@ cli.command_class = _Command
 
 
 def job_command(*flags: Flag) -> Callable[[Callable[..., None]], click.Command]:
-    """A command that takes a job file, `--set` and these flags. It gets the checked job."""
+    """Make a command that takes a job file, `--set` and these flags. Its function gets the checked job."""
 
     def decorate(function: Callable[..., None]) -> click.Command:
         def run(job_file: str | None, assignments: Sequence[str], **values: Any) -> None:
@@ -91,7 +91,7 @@ def refuse_saved_model(command: str, job: Job) -> None:
 
 @contextmanager
 def session(job: Job, check: Callable[[], object] = tuple) -> Iterator["SparkSession"]:
-    """`check` refuses what it can before Spark starts. Its imports overlap with those of the workers."""
+    """Give the job's session. `check` runs first, and refuses what it can before Spark starts."""
     with standby() as workers:
         from spark_rec.spark.session.builder import open_session
 

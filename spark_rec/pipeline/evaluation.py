@@ -1,10 +1,9 @@
-"""The jobs that measure models."""
+"""The job that measures models, and writes a report of them."""
 
 from pyspark.sql import SparkSession
 
+from spark_rec.api.arguments import Tables, filter_paths, open_paths
 from spark_rec.config import Job
-from spark_rec.data.readers.sources import read_table
-from spark_rec.data.table import InputTable
 from spark_rec.evaluation import compare
 from spark_rec.evaluation.results import Evaluation
 from spark_rec.models.trained import check_inputs
@@ -19,16 +18,16 @@ def check_evaluation(job: Job) -> None:
         check_inputs(model, job.input.side_keys)
 
 
-def read_tables(spark: SparkSession, job: Job, test: str | None = None) -> dict[str, InputTable]:
-    filters = {f"recommend.{key}": getattr(job.recommend, key) for key in ("users", "allow", "deny")}
-    paths = job.input.paths | filters | {"evaluate.test": test}
-    return {key: read_table(spark, path, job.input, key) for key, path in paths.items() if path is not None}
+def open_tables(spark: SparkSession, job: Job, test: str | None = None) -> Tables:
+    """Open the input, the side tables, the filters and perhaps a `test` table."""
+    paths = job.input.paths | filter_paths(job.recommend) | {"evaluate.test": test}
+    return open_paths(spark, paths, job.input)
 
 
 def evaluate(spark: SparkSession, job: Job) -> Evaluation:
     models, reporter = job.models(job.evaluate.models), Reporter(spark, job.report, job.seed)
     with listening(timings := Timings()), Runner(spark, job.engine) as runner:
-        tables = read_tables(spark, job, job.evaluate.test)
+        tables = open_tables(spark, job, job.evaluate.test)
         result = compare.evaluate(
             runner, models, tables, job.input, job.evaluate, job.recommend, job.seed, reporter.sampler
         )

@@ -1,14 +1,14 @@
-"""The commands that look at, check and put back what was published."""
+"""The commands that act on published runs: `verify` and `rollback`."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from spark_rec.cli.commands import OUTPUT, RUN_ID, cli, job_command, require, session
+from spark_rec.cli.job_command import OUTPUT, RUN_ID, job_command, require, session
 from spark_rec.config import Job
 from spark_rec.console.logs import showing_progress
 from spark_rec.storage.redaction import redact
@@ -37,7 +37,7 @@ def _taking_a_folder(command: click.Command) -> click.Command:
 
 @contextmanager
 def _output(command: str, job: Job) -> Iterator["Location"]:
-    """The job's output folder. Spark starts only if it may be needed."""
+    """Give the job's output folder. Spark starts only if it may be needed."""
     from spark_rec.spark.io.files import Location
     from spark_rec.storage.runs.local import LocalLocation
 
@@ -80,13 +80,3 @@ def rollback(job: Job, to: str | None) -> None:
     with _output("rollback", job) as output:
         lines = rollback(output, job.output, to)
     print(redact("\n".join(lines)))
-
-
-@cli.command()
-@click.argument("folder", metavar="DIR")
-@click.option("--user", "users", metavar="ID", multiple=True, help="Whose rows to print. Repeatable.")
-def show(folder: str, users: Sequence[str]) -> None:
-    """Print some rows of a published table."""
-    from spark_rec.console.show import show
-
-    show(folder, users)
