@@ -54,7 +54,7 @@ def log_skipped(profile: Profile, origin: TableSource) -> None:
 def _causes(profile: Profile, origin: TableSource, reasons: Iterable[Reason]) -> str:
     found = filter(profile.skipped.__getitem__, reasons)
     return "".join(
-        f"\n  {describe(profile, origin, each)}. {_MALFORMED.get(each, '')}".rstrip() for each in found
+        f"\n  {describe(profile, origin, reason)}. {_MALFORMED.get(reason, '')}".rstrip() for reason in found
     )
 
 

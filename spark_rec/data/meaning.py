@@ -39,13 +39,13 @@ def settle_feedback(
 
 
 def _distribution(profile: Profile) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct values in rising order, and the share of the rows that has each."""
+    """Return the distinct values in rising order, and the share of the rows that has each."""
     values, counts = np.array(sorted(profile.histogram.items())).T
     return values, counts / counts.sum()
 
 
 def _has_strays(values: np.ndarray, shares: np.ndarray) -> bool:
-    """Whether a few values, such as 99 or -99 for "no answer", lie far from all the others."""
+    """Return whether a few values, such as 99 or -99 for "no answer", lie far from all the others."""
     if len(values) < 4 or values[-1] - values[0] <= 10:
         return False
     cut = int(np.diff(values).argmax()) + 1
@@ -82,7 +82,9 @@ def _median(values: np.ndarray, shares: np.ndarray) -> float:
 
 
 def _is_long_tailed(values: np.ndarray, shares: np.ndarray) -> bool:
-    """Whether many values lie beyond the usual scales, or they fall off steeply from 1, as no ratings do."""
+    """Return whether many values lie beyond the usual scales, or they fall off steeply from 1, as no ratings
+    do.
+    """
     beyond = values > 10
     if beyond.sum() >= 5 and shares[beyond].sum() >= 0.05:
         return True
@@ -100,7 +102,7 @@ def _rating_scale(profile: Profile, settings: InputSettings, where: str) -> Feed
     span = f"{where} run from {low:g} to {high:g}"
 
     def likes(lowest: float, highest: float) -> float:
-        """The share of the rows that would be likes on that scale."""
+        """Return the share of the rows that would be likes on that scale."""
         least = above_middle(lowest, highest) if settings.like_at is None else like_at
         return float(shares[values >= np.float32(least)].sum())
 
@@ -128,7 +130,7 @@ def _rating_scale(profile: Profile, settings: InputSettings, where: str) -> Feed
 
 
 def _stands_out(rows: int, next_rows: int) -> bool:
-    """Whether the lowest value is so much more common than the next that it can hardly be a rating."""
+    """Return whether the lowest value is so much more common than the next that it can hardly be a rating."""
     return bool(rows > 1.5 * next_rows + 3 * (rows + next_rows) ** 0.5)
 
 

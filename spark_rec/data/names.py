@@ -52,7 +52,7 @@ def words(name: str) -> list[str]:
 
 
 def fit(name: str, role: str) -> int:
-    """How well a name suits a role under `input.columns`: 0 for not at all, and more for better."""
+    """Return how well a name suits a role under `input.columns`: 0 for not at all, and more for better."""
     parts = words(name)
     joined = "".join(parts)
     if role in _ID_STEMS:
@@ -88,7 +88,7 @@ def role_of(name: str) -> str | None:
 
 
 def is_id_label(name: str) -> bool:
-    """Whether only a column is called so, as with `order_id` or `Song Title`, and unlike `book`."""
+    """Return whether only a column is called so, as with `order_id` or `Song Title`, and unlike `book`."""
     stems, suffixes = " ".join(_ID_STEMS.values()).split(), "|".join(_ID_SUFFIXES).split("|")
     labels = {stem + suffix for stem in stems if len(stem) > 1 for suffix in suffixes if suffix}
     return words(name)[-1:] == ["id"] or "".join(words(name)) in labels | {"uid", "iid"}
@@ -101,33 +101,33 @@ def id_label_pattern(role: str) -> str:
 
 
 def is_plain_role(name: str) -> bool:
-    """Whether it is the general word for a role, which no user or item is likely to have as an id."""
+    """Return whether it is the general word for a role, which no user or item is likely to have as an id."""
     return name.lower() in _PLAIN_ROLES
 
 
 def is_attribute(name: str) -> bool:
-    """Whether it is a usual name of a column that has no role."""
+    """Return whether it is a usual name of a column that has no role."""
     return name.lower() in _ATTRIBUTES
 
 
 def link_end(name: str) -> str | None:
-    """Whether a name is that of the column that a link comes `from`, or of the one that it goes `to`."""
+    """Return `from` or `to` if a name says which end of a link its column holds."""
     return next((end for end, known in _LINK_ENDS.items() if known & {*words(name)}), None)
 
 
 def feedback_hint(name: str) -> Literal["ratings", "counts"] | None:
-    """The feedback that a value column's name implies. Names such as `weight` imply none."""
+    """Return the feedback that a value column's name implies. Names such as `weight` imply none."""
     parts = words(name) or [""]
     said = {parts[-1], "".join(parts)}
     return "ratings" if said & _RATINGS else "counts" if said & _COUNTS else None
 
 
 def may_be_feedback(name: str) -> bool:
-    """False for the numbers that often ride along with events, such as a price or an order id."""
+    """Return False for the numbers that often ride along with events, such as a price or an order id."""
     is_id = name.lower().endswith("id") or role_of(name) in _ID_STEMS
     return not (_NEVER_VALUES & {*words(name)} or is_id or is_placeholder(name))
 
 
 def is_placeholder(name: str) -> bool:
-    """True for the names that Spark and pandas give to columns that have none."""
+    """Return True for the names that Spark and pandas give to columns that have none."""
     return re.fullmatch(r"(_c|_)?\d+", name) is not None

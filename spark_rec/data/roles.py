@@ -94,17 +94,17 @@ def _required_column(table: InputTable, name: str, setting: str) -> str:
 
 
 def declared_column(table: InputTable, name: str) -> str | None:
-    """The column that a setting names, forgiving letter case and outer spaces."""
+    """Return the column that a setting names, forgiving letter case and outer spaces."""
     names = list(table.types)
     if not table.header and name.isdigit():
         return names[int(name) - 1] if 0 < int(name) <= len(names) else None
     if name in names:
         return name
-    return next((each for each in names if each.strip().lower() == name.strip().lower()), None)
+    return next((own for own in names if own.strip().lower() == name.strip().lower()), None)
 
 
 def named_column(table: InputTable, role: str, candidates: Collection[str]) -> str | None:
-    """The candidate whose name suits the role best. A tie is for the user to settle."""
+    """Return the candidate whose name suits the role best. A tie is for the user to settle."""
     if len(best := _best_named(role, candidates)) > 1:
         raise DataError(f"The columns of {table.key} are unclear. {_tie(role, best)}")
     return best[0] if best else None
@@ -331,6 +331,6 @@ class _Finder:
         self.guesses = {role: self.guesses[role] for role in self.roles if role in self.guesses}
 
     def _looks_like(self, role: str, other: str) -> bool:
-        """Whether the ids in the column of `role` are spelled like those of `other`, as `sku17` is."""
+        """Return whether the ids in the column of `role` are spelled like those of `other`, as `sku17` is."""
         head = self.table.head.get(self.roles[role], ())
         return _mostly(head, lambda value: fit(value, other) or _LOOKS[other].fullmatch(value))

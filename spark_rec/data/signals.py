@@ -53,7 +53,7 @@ def with_event_types(feedback: Feedback, profile: Profile, settings: InputSettin
     known = {plain_type(name): weight for name, weight in events.items()}
     for name in settings.target if settings.target and not feedback.target else ():
         if known.get(plain_type(name), 0) <= 0:
-            usable = [each for each, weight in events.items() if weight > 0]
+            usable = [type_name for type_name, weight in events.items() if weight > 0]
             raise DataError(
                 f"input.target names {name!r}, but the {where} has no such type with a positive "
                 f"weight. {nearest(name, usable)}"
@@ -111,8 +111,8 @@ def without_dropped(profile: Profile, signals: Mapping[RowKind, Signal]) -> Prof
 
 
 def is_plain(signals: Collection[Signal]) -> bool:
-    """Whether every row that is kept trains the model and counts as seen."""
-    return all(each.dropped or (each.seen and not np.isnan(each.weight)) for each in signals)
+    """Return whether every row that is kept trains the model and counts as seen."""
+    return all(signal.dropped or (signal.seen and not np.isnan(signal.weight)) for signal in signals)
 
 
 def apply_signals(
@@ -123,14 +123,16 @@ def apply_signals(
     types: pa.DictionaryArray | None,
 ) -> tuple[np.ndarray | None, np.ndarray | None, np.ndarray | None]:
     """Return each row's value, whether it counts as seen, and whether it is kept. None stands for all 1."""
-    if all(each == Signal() for each in signals.values()) and not any(kind.is_blank for kind in signals):
+    if all(signal == Signal() for signal in signals.values()) and not any(kind.is_blank for kind in signals):
         return values if valued else None, None, None
     kinds, codes = row_kinds(rows, values, types)
     own = [signals.get(kind, Signal()) for kind in kinds]
-    weights = np.array([each.weight for each in own], np.float32)[codes]
+    weights = np.array([signal.weight for signal in own], np.float32)[codes]
     if valued and values is not None:
         weights *= np.nan_to_num(values, nan=1.0)
     seen = (
-        None if all(each.seen for each in signals.values()) else np.array([each.seen for each in own])[codes]
+        None
+        if all(signal.seen for signal in signals.values())
+        else np.array([signal.seen for signal in own])[codes]
     )
-    return weights, seen, np.array([not each.dropped for each in own])[codes]
+    return weights, seen, np.array([not signal.dropped for signal in own])[codes]

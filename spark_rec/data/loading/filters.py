@@ -44,11 +44,11 @@ def read_filters(
             recast = ids["user"].own != ids["user"].target
         else:
             ids = id_columns(table, settings, types, optional=["user"])
-            if table.origin.is_text or any(each.own != each.target for each in ids.values()):
+            if table.origin.is_text or any(column.own != column.target for column in ids.values()):
                 spelled.add(name)
-        names = [each.name for each in ids.values()]
-        known = [*names, *(declared_column(table, each) for each in context if name == "users")]
-        if ignored := [repr(each) for each in table.types if each not in known]:
+        names = [column.name for column in ids.values()]
+        known = [*names, *(declared_column(table, own_name) for own_name in context if name == "users")]
+        if ignored := [repr(own_name) for own_name in table.types if own_name not in known]:
             log.info("Ignoring the column%s %s of %s", "s" * (len(ignored) > 1), ", ".join(ignored), key)
         with reading(key):
             parse = partial(_parse, table.origin, ids, types["user"])

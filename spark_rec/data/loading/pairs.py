@@ -37,7 +37,7 @@ def read_pairs(
     scan = table.scan(list(table.types))
     with reading(PAIRS_KEY):
         source, _, _ = runner.read_rows(scan, partial(_parse, table.origin, list(table.types), ids, columns))
-    roles = {} if table.header else {each.name: role for role, each in ids.items()}
+    roles = {} if table.header else {column.name: role for role, column in ids.items()}
     # A column that has the name of an added one is kept beside it.
     fields = [
         arrow_field(
@@ -45,7 +45,7 @@ def read_pairs(
         )
         for name in table.types
     ]
-    return Pairs(source, fields, any(each.own != each.target for each in ids.values()), bool(context))
+    return Pairs(source, fields, any(column.own != column.target for column in ids.values()), bool(context))
 
 
 def _parse(
@@ -53,7 +53,7 @@ def _parse(
 ) -> pa.Table:
     refuse_broken_lines(origin, rows, list(ids.values()))
     parsed = {str(at): origin.without_blanks(rows[name]) for at, name in enumerate(names)}
-    parsed |= {role: each.read(rows)[0] for role, each in ids.items()}
+    parsed |= {role: column.read(rows)[0] for role, column in ids.items()}
     if context:
         parsed["context"] = values.contexts(rows, context).dictionary_decode()
     return pa.table(parsed)

@@ -123,7 +123,7 @@ class EventParser:
             if id(own) not in screened:
                 kept, profile = self._screen(rows, parsed, own, flaws)
                 screened[id(own)] = kept, replace(profile, skipped=profile.skipped + left_out)
-        profiles = {each: screened[id(times[each] if times else None)][1] for each in READINGS}
+        profiles = {reading: screened[id(times[reading] if times else None)][1] for reading in READINGS}
         usable = np.logical_or.reduce([kept for kept, _ in screened.values()])
         return parsed if usable.all() else _taken(parsed, np.flatnonzero(usable)), Findings(
             profiles, votes, marks
@@ -179,7 +179,7 @@ def _blanked(cells: pa.ChunkedArray, broken: np.ndarray) -> pa.ChunkedArray:
 
 def _taken(parsed: ParsedEvents, rows: np.ndarray) -> ParsedEvents:
     shared = {id(own): own[rows] for own in (parsed.times or {}).values()}
-    times = parsed.times and {each: shared[id(own)] for each, own in parsed.times.items()}
+    times = parsed.times and {reading: shared[id(own)] for reading, own in parsed.times.items()}
     columns: Any = parsed._replace(times=None)
     return ParsedEvents._make(None if cells is None else cells.take(rows) for cells in columns)._replace(
         times=times

@@ -20,7 +20,7 @@ _TITLES = ("title", "name", "description")
 
 
 def is_usable(kind: T.DataType) -> bool:
-    """False for nested values, bytes and vectors of floats."""
+    """Return False for nested values, bytes and vectors of floats."""
     if isinstance(kind, T.ArrayType):
         return isinstance(kind.elementType, T.StringType | T.IntegralType)
     return not isinstance(kind, T.MapType | T.StructType | T.BinaryType | T.UserDefinedType)

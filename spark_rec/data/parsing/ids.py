@@ -130,7 +130,7 @@ def id_columns(
 
 def refuse_broken_lines(origin: TableSource, rows: pa.Table, ids: Sequence[IdColumn]) -> None:
     """A side table cannot lose a line: a deny list that did would let an item through."""
-    if found := positions(rows, origin.broken(rows, [each.name for each in ids]), 1):
+    if found := positions(rows, origin.broken(rows, [column.name for column in ids]), 1):
         raise DataError(
             f"A line of {origin.key} does not fit its columns: {origin.place(found[0])}. Mend or remove it."
         )

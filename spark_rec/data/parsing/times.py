@@ -68,15 +68,17 @@ class TimeParser:
             with suppress(pa.ArrowInvalid):
                 _floats(cells[:8])  # A cast that fails still goes through every value.
                 counts, dates = self._from_numbers(_floats(cells), votes)
-                return {each: dates if each.digit_dates else counts for each in READINGS}, votes
+                return {reading: dates if reading.digit_dates else counts for reading in READINGS}, votes
         numbers, day_first, month_first = self._from_text(cells.combine_chunks(), votes)
         spelled = np.isnan(numbers)
         if spelled.all():
-            return {each: month_first if each.month_first else day_first for each in READINGS}, votes
+            return {reading: month_first if reading.month_first else day_first for reading in READINGS}, votes
         numeric = self._from_numbers(numbers, votes)
         return {
-            each: np.where(spelled, month_first if each.month_first else day_first, numeric[each.digit_dates])
-            for each in READINGS
+            reading: np.where(
+                spelled, month_first if reading.month_first else day_first, numeric[reading.digit_dates]
+            )
+            for reading in READINGS
         }, votes
 
     def reading_of(self, texts: list[str]) -> Reading | None:
@@ -124,7 +126,7 @@ class TimeParser:
         swapped = []
         for shape, rows in zip(shapes.to_pylist(), groups, strict=False):
             # The usual patterns are for the rows that a declared one does not fit.
-            match = next(filter(None, (each.fullmatch(shape) for each in declared + USUAL)), None)
+            match = next(filter(None, (pattern.fullmatch(shape) for pattern in declared + USUAL)), None)
             if match and not (declared and "leading" in match.re.groupindex):
                 day_first[rows], other = self._dates(match, text, starts[rows], votes)
                 swapped += [] if other is None else [(rows, other)]
@@ -140,7 +142,9 @@ class TimeParser:
     def _dates(
         self, match: re.Match[str], text: np.ndarray, starts: np.ndarray, votes: Counter[str]
     ) -> tuple[np.ndarray, np.ndarray | None]:
-        """The times of the values of one shape and, where the order is open, those with the month first."""
+        """Return the times of the values of one shape and, where the order is open, those with the month
+        first.
+        """
         found = {name: part for name, part in match.groupdict().items() if part}
 
         def number(name: str, default: int = 0) -> np.ndarray:

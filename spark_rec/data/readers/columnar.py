@@ -180,10 +180,10 @@ def _orc_footer(file: Any) -> _Footer:
 def _spark_types(schema: pa.Schema) -> dict[str, T.DataType]:
     """Leave out the columns of types that Spark lacks."""
     types = {}
-    for each in schema:
-        kind = getattr(each.type, "storage_type", each.type)
+    for field in schema:
+        kind = getattr(field.type, "storage_type", field.type)
         with suppress(PySparkTypeError):
-            types[each.name] = spark_type(_WIDENED.get(kind, kind))
+            types[field.name] = spark_type(_WIDENED.get(kind, kind))
     return types
 
 
@@ -261,8 +261,8 @@ def _read_groups(
                 numbers, distinct = [group.number for group in own], list(dict.fromkeys(names))
                 for batch in reader.iter_batches(rows, numbers, distinct, use_threads=False):
                     cells = [
-                        batch[name].cast(each.type, safe=False)
-                        for name, each in zip(names, schema, strict=True)
+                        batch[name].cast(field.type, safe=False)
+                        for name, field in zip(names, schema, strict=True)
                     ]
                     table = pa.Table.from_arrays(cells, schema=schema) if cells else pa.table(batch)
                     yield with_position(table, file, 0, np.arange(row, row + len(batch))) if tagged else table

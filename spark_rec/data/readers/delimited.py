@@ -59,7 +59,7 @@ class DelimitedLayout:
         exact = has_quotes and not self._is_regular(block)
         cells, broken = self._cells(self._requoted(block) if exact else block, places)
         if not exact and any(pad.encode() in block for pad in self._padding):
-            trimmed = [pc.ascii_trim(each, self._padding) for each in cells]
+            trimmed = [pc.ascii_trim(column, self._padding) for column in cells]
             # Padding inside quotes is part of the value, and Arrow does not tell which fields had quotes.
             cells = (
                 self._cells(self._requoted(block), places)[0] if has_quotes and trimmed != cells else trimmed
@@ -67,7 +67,7 @@ class DelimitedLayout:
         if has_quotes and not self.trusts_quotes and len(broken) <= block.count(b"\n"):
             self._refuse_swallowed_rows(block)
         if has_quotes and mark != self.separator:
-            cells = [pc.replace_substring(each, mark, self.separator) for each in cells]
+            cells = [pc.replace_substring(column, mark, self.separator) for column in cells]
         rows = pa.table([*cells, broken], [*schema.names, BROKEN])
         is_data = ~self._blank_rows(self._requoted(block) if exact else block, cells, len(broken))
         if self.header and places and self.names[places[0]].encode() in block:
@@ -86,15 +86,16 @@ class DelimitedLayout:
         return "".join(pad for pad in " \t\0" if pad != self.separator)
 
     def _patterns(self) -> tuple[str, str, str]:
-        """The characters that end a field, those that pad one, and a pattern for a quoted field."""
+        """Return the characters that end a field, those that pad one, and a pattern for a quoted field."""
         ends, padding = (
-            "".join(f"\\x{ord(each):02x}" for each in some) for some in (f"{self._mark}\r\n", self._padding)
+            "".join(f"\\x{ord(character):02x}" for character in some)
+            for some in (f"{self._mark}\r\n", self._padding)
         )
         inside = '[^"]*' if self.quotes_span_lines else r'[^"\r\n]*'
         return ends, padding, f'"{inside}(?:""{inside})*"'
 
     def _is_regular(self, block: bytes) -> bool:
-        """Whether every quote that starts a field also ends it, with no padding around the quotes."""
+        """Return whether every quote that starts a field also ends it, with no padding around the quotes."""
         ends, padding, quoted = self._patterns()
         field = f'(?:{quoted}|[{padding}]*(?:[^"{ends}{padding}][^{ends}]*)?)'
         return bool(pc.match_substring_regex(pa.scalar(block), rf"\A{field}(?:[{ends}]{field})*\z").as_py())
@@ -124,7 +125,7 @@ class DelimitedLayout:
         )
 
     def _cells(self, block: bytes, places: list[int]) -> tuple[list[pa.Array], np.ndarray]:
-        """The cells of every line, null where it has too few fields, and whether it has too many."""
+        """Return the cells of every line, null where it has too few fields, and whether it has too many."""
         others: dict[int, list[str]] = {}
 
         def set_aside(row: pyarrow.csv.InvalidRow) -> str:
@@ -163,13 +164,13 @@ class DelimitedLayout:
         """A row is blank only if the columns that are not read are empty too."""
 
         def empty(columns: list[pa.Array]) -> np.ndarray:
-            lengths = (pc.binary_length(each).fill_null(0).to_numpy() for each in columns)
+            lengths = (pc.binary_length(column).fill_null(0).to_numpy() for column in columns)
             return reduce(np.logical_and, (length == 0 for length in lengths), np.ones(count, bool))
 
         if not (blank := empty(cells)).any():
             return blank
         every, too_long = self._cells(block, list(range(self.width)))
-        return blank & ~too_long & empty([pc.ascii_trim(each, PADDING) for each in every])
+        return blank & ~too_long & empty([pc.ascii_trim(column, PADDING) for column in every])
 
     def _repeated_headers(self, cells: list[pa.Array], places: list[int]) -> np.ndarray:
         """Files that were concatenated repeat their header."""

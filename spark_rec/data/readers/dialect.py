@@ -103,14 +103,14 @@ def _unclear_header(key: str) -> DataError:
 
 def _refuse_lists(text: str, separator: str, key: str) -> None:
     """Lines of many different lengths hold a user and then all of that user's items."""
-    for each in _SEPARATORS if separator == ONE_COLUMN else [separator]:
-        widths = Counter(map(len, _parse(text, each, 200)))
+    for candidate in _SEPARATORS if separator == ONE_COLUMN else [separator]:
+        widths = Counter(map(len, _parse(text, candidate, 200)))
         if len(widths) >= 4 and 2 * max(widths.values()) < widths.total():
             raise DataError(f"The lines of {key} differ in length. {ONE_PAIR_PER_ROW}")
 
 
 def has_quoted_line_breaks(text: str, separator: str) -> bool | None:
-    """None if the quotes break RFC 4180, as a stray one does, and so cannot be trusted to span lines."""
+    """Return None if the quotes break RFC 4180, as a stray one does, and so cannot be trusted."""
     found = False
     if '"' not in text:
         return found
@@ -131,7 +131,7 @@ def _lines(text: str, separator: str) -> tuple[io.StringIO, type[csv.Dialect]]:
 
 
 def _numbered_rows(text: str, separator: str, limit: int) -> dict[int, Row]:
-    """The first rows that are not blank, by the number of their last line."""
+    """Return the first rows that are not blank, by the number of their last line."""
     reader = csv.reader(*_lines(text, separator))
     rows = ((reader.line_num, [cell.strip(PADDING) for cell in row]) for row in reader)
     return dict(islice((numbered for numbered in rows if any(numbered[1])), limit))
@@ -142,17 +142,25 @@ def _parse(text: str, separator: str, limit: int) -> list[Row]:
 
 
 def _find_separator(text: str, declared: set[str]) -> str:
-    parsed = {each: rows for each in _SEPARATORS if each in text and (rows := _parse(text, each, 200))}
-    regular = {each: _regular_rows(rows) for each, rows in parsed.items()}
-    for each, rows in parsed.items():
+    parsed = {
+        candidate: rows
+        for candidate in _SEPARATORS
+        if candidate in text and (rows := _parse(text, candidate, 200))
+    }
+    regular = {candidate: _regular_rows(rows) for candidate, rows in parsed.items()}
+    for candidate, rows in parsed.items():
         is_named = any(roles_named(row, declared) >= 2 for row in rows[:MAX_TITLE_ROWS])
-        if is_named and (each != " " or 2 * len(regular[each]) > len(rows)):
-            return each
-    first_line_splits = any(len(rows[0]) > 1 for each, rows in parsed.items() if each != " ")
+        if is_named and (candidate != " " or 2 * len(regular[candidate]) > len(rows)):
+            return candidate
+    first_line_splits = any(len(rows[0]) > 1 for candidate, rows in parsed.items() if candidate != " ")
     lone_name = not first_line_splits and any(
         roles_named(row, declared) for row in _parse(text, ONE_COLUMN, 1)
     )
-    shares = {each: len(regular[each]) / len(rows) for each, rows in parsed.items() if each != " "}
+    shares = {
+        candidate: len(regular[candidate]) / len(rows)
+        for candidate, rows in parsed.items()
+        if candidate != " "
+    }
     best = max(shares, key=shares.__getitem__, default=None)
     if best and shares[best] >= 0.5:
         return best

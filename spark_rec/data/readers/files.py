@@ -142,7 +142,11 @@ def all_columns(columns: Sequence[Collection[str]]) -> list[str]:
 
 def spelled_as(name: str, own: Collection[str]) -> str | None:
     """Return a file's own spelling of a column's name, if it has that column."""
-    return name if name in own else next((each for each in own if each.lower() == name.lower()), None)
+    return (
+        name
+        if name in own
+        else next((spelling for spelling in own if spelling.lower() == name.lower()), None)
+    )
 
 
 def require_columns(

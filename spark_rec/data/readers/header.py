@@ -40,7 +40,7 @@ def find_start(rows: list[Row], declared: set[str]) -> TableStart:
             return TableStart(position, verdict)
     row, *below = rows[first:]
     is_corner = (
-        bool(below) and len(row) > 2 and not row[0] and all(row[1:]) and all(each[0] for each in below)
+        bool(below) and len(row) > 2 and not row[0] and all(row[1:]) and all(other[0] for other in below)
     )
     unknown_names = not any(map(_NUMBER.fullmatch, row)) and _word_above_numbers(row, below)
     return TableStart(first, len(row) > 1 and (is_corner or unknown_names))
@@ -59,7 +59,7 @@ def usual_width(rows: list[Row]) -> int:
 
 
 def first_full_row(rows: list[Row]) -> int:
-    """The position of the first row that is no title. A spreadsheet pads a title with empty cells."""
+    """Return the position of the first row that is no title. A spreadsheet pads a title with empty cells."""
     width = usual_width(rows)
     for position, row in enumerate(rows[:MAX_TITLE_ROWS]):
         if len(row) == width and (sum(map(bool, row)) >= min(width, 2) or (row[-1] and width == 2)):
@@ -68,7 +68,7 @@ def first_full_row(rows: list[Row]) -> int:
 
 
 def roles_named(row: Row, declared: set[str]) -> int:
-    """How many roles a row names. Ids such as `u1` or `item-7` name none."""
+    """Return how many roles a row names. Ids such as `u1` or `item-7` name none."""
     if any(map(_NUMBER.fullmatch, row[:1])):
         return 0
     named = set(map(_role, _wordy(row))) - {None}
@@ -96,7 +96,7 @@ def _names_columns(row: Row, above: list[Row], below: list[Row], declared: set[s
     over_numbers = _word_above_numbers(row, below)
     if below and not over_numbers:
         # Codes such as B00X4WHP5E share no pattern, but a header seldom starts with one.
-        numbered |= all(DIGITS.search(each[0]) for each in (row, *below))
+        numbered |= all(DIGITS.search(other[0]) for other in (row, *below))
     known = [cell for cell in wordy if _role(cell) or is_attribute(cell)]
     like_names = over_numbers or (len(known) >= 2 and not numbered)
     like_data = numbered or any(a == b != "" for a, b in pairs) or any(map(all, above))
@@ -108,7 +108,7 @@ def _names_columns(row: Row, above: list[Row], below: list[Row], declared: set[s
 
 def _word_above_numbers(row: Row, below: list[Row]) -> bool:
     for position, cell in enumerate(row):
-        values = [each[position] for each in below if any(each[position : position + 1])]
+        values = [other[position] for other in below if any(other[position : position + 1])]
         numeric = DIGITS.search if len(values) >= _MANY else _NUMBER.fullmatch
         if cell and not DIGITS.search(cell) and sum(bool(numeric(x)) for x in values) > 0.9 * len(values):
             return True

@@ -89,7 +89,10 @@ def _converted(value: Any, kind: pa.DataType) -> Any:
     if kind == pa.float64():
         return float(value)
     if pa.types.is_list(kind):
-        return [_converted(each, kind.value_type) for each in (value if isinstance(value, list) else [value])]
+        return [
+            _converted(element, kind.value_type)
+            for element in (value if isinstance(value, list) else [value])
+        ]
     if kind == pa.int64() and str(int(value)) == str(value).removesuffix(".0") and abs(int(value)) < 2**63:
         return int(value)
     if kind == pa.bool_() and isinstance(value, bool):

@@ -31,7 +31,10 @@ _HEADS_KEPT = 1000
 def read_table(
     spark: SparkSession, path: str, settings: InputSettings, key: str = "input.path"
 ) -> InputTable:
-    """The table at a file, folder, glob or URI, `table:db.name` or a JDBC URL. `key` names it in messages."""
+    """Return the table at a file, folder, glob or URI, `table:db.name` or a JDBC URL.
+
+    `key` names it in messages.
+    """
     if path.startswith("jdbc:"):
         return frame_table(read_jdbc(spark, path, settings, key), key)
     if settings.query and key == "input.path":
@@ -79,7 +82,7 @@ def _files(spark: SparkSession, path: str, settings: InputSettings, key: str) ->
         )
 
     def format_of(file: File) -> str | None:
-        """None for a file that holds no row."""
+        """Return None for a file that holds no row."""
         if binary := _binary_format(file, key):
             return binary
         return None if not (text := head_of(file)).strip(' \t\r\n,;"') else "json" if is_json(text) else "csv"

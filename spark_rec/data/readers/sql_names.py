@@ -9,7 +9,7 @@ _PART = r'"(?:[^"]|"")+"|`(?:[^`]|``)+`|[\w$-]+'
 
 
 def name_parts(name: str, key: str, fold: Callable[[str], str] = str) -> list[str]:
-    """The parts of `schema.table`. `fold` changes the letter case of those that are not in quotes."""
+    """Return the parts of `schema.table`. `fold` changes the letter case of those that are not in quotes."""
     if not re.fullmatch(rf"(?:{_PART})(?:\.(?:{_PART}))*", name):
         # The text is not repeated, because a stray # makes it the tail of a password.
         raise ConfigError(

@@ -103,7 +103,7 @@ def _wrong_encoding(where: str, encoding: str) -> DataError:
 
 
 def _is_wide(encoding: str) -> bool:
-    """Whether a line break is more than one byte, so that a file cannot be cut at one."""
+    """Return whether a line break is more than one byte, so that a file cannot be cut at one."""
     return "\n".encode(encoding).removeprefix(codecs.BOM_UTF8) != b"\n"
 
 
@@ -239,7 +239,7 @@ def _read_lines(
 
 
 def _runs(batch: pa.RecordBatch) -> Iterator[tuple[tuple[str, int], bytes]]:
-    """The lines of each split of a file, joined again."""
+    """Return the lines of each split of a file, joined again."""
     lines, paths, starts = batch.columns
     changes = pc.or_(pc.not_equal(paths[1:], paths[:-1]), pc.not_equal(starts[1:], starts[:-1]))
     bounds = [0, *(np.flatnonzero(changes) + 1), len(batch)] if len(batch) else [0]

@@ -17,7 +17,7 @@ class Transaction:
             return prepared.executeLargeUpdate(statement)
 
     def rows(self, query: str, *parameters: str) -> list[Any]:
-        """The answer to a small query, as tuples of text."""
+        """Return the answer to a small query, as tuples of text."""
         with closing(self._connection.prepareStatement(query)) as prepared:
             for position, value in enumerate(parameters, 1):
                 prepared.setString(position, value)

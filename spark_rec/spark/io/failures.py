@@ -34,7 +34,7 @@ def unreadable(file: str, cause: object) -> DataError:
 
 
 def root_cause(error: Exception) -> str:
-    """The first line of the innermost exception in a Java stack trace."""
+    """Return the first line of the innermost exception in a Java stack trace."""
     innermost = _trace(error).rpartition("Caused by: ")[2]
     return re.sub(r"^An error occurred while calling .*\n: ", "", innermost).strip().partition("\n")[0][:300]
 

@@ -98,7 +98,7 @@ class Location:
         return bool(self._fs.isDirectory(self._path))
 
     def modified(self) -> float:
-        """The time of the last write, in seconds since the epoch."""
+        """Return the time of the last write, in seconds since the epoch."""
         return self._fs.getFileStatus(self._path).getModificationTime() / 1000
 
     def children(self, pattern: str = "*") -> list["Location"]:
@@ -118,7 +118,7 @@ class Location:
             return [(self, self.local_path.stat().st_size)]
         if self.is_local:
             found = list(self.local_path.iterdir())
-            return [(self / each.name, None if each.is_dir() else each.stat().st_size) for each in found]
+            return [(self / entry.name, None if entry.is_dir() else entry.stat().st_size) for entry in found]
         return [
             (self._at(status.getPath().toString()), None if status.isDirectory() else status.getLen())
             for status in self._fs.listStatus(self._path)
@@ -129,11 +129,11 @@ class Location:
         return self.local_path.open("rb") if self.is_local else _RemoteFile(self._fs.open(self._path), size)
 
     def matches(self) -> list["Location"]:
-        """What this path finds when it is taken for a glob."""
+        """Return what this path finds when it is taken for a glob."""
         return [self._at(status.getPath().toString()) for status in self._fs.globStatus(self._path) or []]
 
     def head(self, limit: int) -> bytes:
-        """The first `limit` bytes, decompressed by the codec that Spark picks for this file's name."""
+        """Return the first `limit` bytes, decompressed by the codec that Spark picks for this file's name."""
         if self.is_local and not self.name.endswith(COMPRESSED):
             with self.local_path.open("rb") as file:
                 return file.read(limit)
@@ -178,7 +178,7 @@ class Location:
             raise OSError(f"Could not delete {self.shown}")
 
     def parquet_rows(self) -> int:
-        """The rows of the Parquet files in this folder, from their footers."""
+        """Return the rows of the Parquet files in this folder, from their footers."""
         if self.is_local:
             try:
                 return sum(pq.read_metadata(part).num_rows for part in self.local_path.glob("*.parquet"))
@@ -244,12 +244,12 @@ def local_path(qualified: str) -> Path:
 
 
 def encrypts_parquet(spark: SparkSession) -> bool:
-    """Whether the session has keys for Parquet, which only Spark's own reader and writer can use."""
+    """Return whether the session has keys for Parquet, which only Spark's own reader and writer can use."""
     return bool(spark._jsparkSession.sessionState().newHadoopConf().get("parquet.crypto.factory.class"))
 
 
 def reason(error: Exception) -> str:
-    """The cause of a storage error in one line, with no Java stack."""
+    """Return the cause of a storage error in one line, with no Java stack."""
     text = error.java_exception.toString() if isinstance(error, Py4JJavaError) else str(error)
     return text.partition("\n")[0].rstrip(".")
 

@@ -15,9 +15,11 @@ _PLAIN = (T.IntegralType, T.FloatType, T.DoubleType, T.BooleanType, T.BinaryType
 
 
 def is_plain(kind: T.DataType) -> bool:
-    """Whether Arrow and Spark store this type alike."""
+    """Return whether Arrow and Spark store this type alike."""
     if isinstance(kind, T.StructType):
-        return all(not isinstance(each.dataType, T.StructType) and is_plain(each.dataType) for each in kind)
+        return all(
+            not isinstance(field.dataType, T.StructType) and is_plain(field.dataType) for field in kind
+        )
     if isinstance(kind, T.ArrayType):
         return not isinstance(kind.elementType, T.StructType) and is_plain(kind.elementType)
     return isinstance(kind, _PLAIN) or kind == T.StringType()
@@ -29,7 +31,7 @@ def write_part(file: Path, schema: pa.Schema, tables: Iterable[pa.Table], attemp
         return  # The count of rows tells the driver that this executor has other storage.
     draft = file.with_name(f".{file.name}.{attempt}.draft")
     # Nearly every float is distinct, so a dictionary of them is wasted work.
-    coded = [each.name for each in schema if not pa.types.is_floating(each.type)]
+    coded = [field.name for field in schema if not pa.types.is_floating(field.type)]
     try:
         with (
             pa.OSFile(str(draft), "w") as stream,

@@ -38,6 +38,6 @@ def class_archive(*identity: object) -> Iterator[list[str]]:
         with suppress(OSError):
             draft.rename(archive)
             # The other drafts are those of jobs that were killed.
-            older = sorted(folder.glob("*.jsa"), key=lambda each: each.stat().st_mtime)[:-_KEPT]
+            older = sorted(folder.glob("*.jsa"), key=lambda file: file.stat().st_mtime)[:-_KEPT]
             for stale in [*older, *folder.glob("*.draft")]:
                 stale.unlink()

@@ -33,7 +33,7 @@ _INSTALL_JAVA = (
 
 @contextmanager
 def own_jvm(options: Mapping[str, str]) -> Iterator[None]:
-    """A JVM that is sized from the machine and keeps quiet. It has ended when the block does."""
+    """Start a JVM that is sized from the machine and keeps quiet. It has ended when the block does."""
     java, home = _java(), Path(_find_spark_home())
     at_launch = {key: value for key, value in options.items() if _AT_LAUNCH.match(key)}
     class_path = [value for key, value in at_launch.items() if key.endswith("extraClassPath")]

@@ -18,6 +18,6 @@ def is_local(spark: SparkSession) -> bool:
 
 
 def machine_memory() -> int:
-    """The machine's memory in bytes, or its container's limit where that is lower."""
+    """Return the machine's memory in bytes, or its container's limit where that is lower."""
     limits = [path.read_text().strip() for path in _CONTAINER_LIMITS if path.is_file()]
     return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])

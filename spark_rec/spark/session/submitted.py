@@ -13,7 +13,7 @@ def is_submitted() -> bool:
 
 
 def shipped_file(name: str) -> bytes | None:
-    """The content of the file that `--files` ships under this name, which on YARN may follow a `#`."""
+    """Return the content of the file that `--files` ships under this name, which on YARN may follow a `#`."""
     if not is_submitted():
         return None
     # The command line imports this module before it knows whether Spark will be needed.
