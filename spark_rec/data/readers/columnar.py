@@ -64,7 +64,7 @@ class _RowGroup(NamedTuple):
     first_row: int
 
 
-class _Head(Mapping[str, list[str]]):
+class _LazyTextValues(Mapping[str, list[str]]):
     """The first values of a table's columns of text, which are read only if something asks for them."""
 
     def __init__(self, types: Mapping[str, T.DataType], read: Callable[[list[str]], pa.Table]) -> None:
@@ -101,7 +101,7 @@ def frame_table(frame: DataFrame, key: str = "the DataFrame") -> InputTable:
         lambda names: frame_scan(frame.select(*map(column, names))),
         TableSource(key),
         not all(map(is_placeholder, frame.columns)),
-        _Head(types, partial(_first_rows, frame)) if only_reads_files(frame) else {},
+        _LazyTextValues(types, partial(_first_rows, frame)) if only_reads_files(frame) else {},
     )
 
 
@@ -156,7 +156,9 @@ def columnar_table(spark: SparkSession, files: Sequence[File], source: str, key:
         scan,
         TableSource(key, [file.name for file in files]),
         not all(map(is_placeholder, types)),
-        _Head({name: kind for name, kind in schemas[first].items() if types.get(name) == kind}, first_rows),
+        _LazyTextValues(
+            {name: kind for name, kind in schemas[first].items() if types.get(name) == kind}, first_rows
+        ),
     )
 
 
