@@ -15,7 +15,7 @@ from benchmarks.run import ROOT
 from spark_rec import BPR, FBGD, IALS, WARP
 from spark_rec.metrics.definitions import Metric
 from spark_rec.metrics.measure import measure
-from spark_rec.models.trained import train
+from spark_rec.models.train import train
 
 SPLITS = {"lastfm": "Last.fm", "amazon-toys": "Amazon Toys"}
 RANK, METRIC = 64, "ndcg@10"

@@ -28,6 +28,7 @@ from spark_rec.models import REGISTRY, model_class
 from spark_rec.ranking.settings import RecommendSettings
 from spark_rec.spark.io.scan import Scan
 from spark_rec.spark.types import spark_type
+from spark_rec.storage.ensemble_columns import flattened
 
 STARS = Feedback("ratings", (1.0, 5.0), 3.5)
 EVENTS = Feedback("events")
@@ -180,18 +181,18 @@ class Local:
     @property
     def users(self):
         """The user table of all blocks, sorted by id."""
-        return Table.concat(self.trained.users.collect()).sorted()
+        return Table.concat(flattened(self.trained).users.collect()).sorted()
 
     @property
     def items(self):
-        return Table.concat(self.trained.items.collect()).sorted()
+        return Table.concat(flattened(self.trained).items.collect()).sorted()
 
     def given(self, links=None, users=None, items=None):
         """Return this model as if it were loaded with new links or features."""
         other, trained = copy.copy(self), self.trained
         other.tables = side_tables(links, users, items)
         read = read_side_tables(
-            self.runner, other.tables, self.settings, trained.types, trained.extras.described
+            self.runner, other.tables, self.settings, trained.types, trained.side_schema.features
         )
         other.trained, other.side_data = add_side_tables(trained, read, None)
         return other

@@ -20,7 +20,8 @@ from spark_rec.engine.blocks import Entries, build_blocks
 from spark_rec.engine.dataflow import Source, map_blocks
 from spark_rec.engine.threads import ThreadEngine
 from spark_rec.models import model_class
-from spark_rec.models.trained import TrainedModel, train
+from spark_rec.models.base import TrainedModel
+from spark_rec.models.train import train
 from spark_rec.ranking.filters import Filters
 from spark_rec.ranking.settings import RecommendSettings
 

@@ -22,11 +22,11 @@ from spark_rec.dataset.side_data import SideData, SideTables
 from spark_rec.engine.dataflow import Engine
 from spark_rec.engine.sizing import EngineLayout, Size
 from spark_rec.errors import ConfigError
-from spark_rec.models.base import Model
-from spark_rec.models.trained import TrainedModel, check_inputs, check_suits
+from spark_rec.models.base import Model, TrainedModel
+from spark_rec.models.train import check_inputs, check_suits
 from spark_rec.ranking.output import Output
 from spark_rec.spark.execution.runner import Runner
-from spark_rec.storage.saved import Saved
+from spark_rec.storage.saved import ModelFiles
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class EngineJob:
     model: Model
     history: History | None
     side_tables: SideTables
-    saved: Saved | None
+    saved: ModelFiles | None
     """The model that is served, or the one that training starts from."""
     query: Query | None
     seed: int | None = None
@@ -58,10 +58,10 @@ class EngineJob:
             trained, side_data = add_side_tables(trained, self.side_tables, history)
         else:
             assert history is not None
-            trained, seen = train_on_history(
+            trained, seen, side_data = train_on_history(
                 engine, self.model, history, self.side_tables, self.seed, trained
             )
-            side_data, history = SideData(context=self.side_tables.context), None
+            history = None
         if self.query:
             output, trained, seen = self.query.answer(trained, seen, side_data, history)
         return output, trained, seen, side_data
@@ -73,7 +73,7 @@ def read_training_job(
     tables: Tables,
     settings: InputSettings,
     seed: int,
-    warm_start: Saved | None = None,
+    warm_start: ModelFiles | None = None,
     query: Query | None = None,
 ) -> EngineJob:
     """Read the tables of a job that trains `model` on `input.path`, and perhaps answers a `query`."""
@@ -94,7 +94,7 @@ def read_training_job(
 
 
 def read_saved_model_job(
-    runner: Runner, saved: Saved, tables: Tables, settings: InputSettings, query: Query | None = None
+    runner: Runner, saved: ModelFiles, tables: Tables, settings: InputSettings, query: Query | None = None
 ) -> EngineJob:
     """Read the tables of a job that serves a `saved` model. `input.path` holds the histories to fold in."""
     context = tuple(settings.context)
@@ -103,15 +103,15 @@ def read_saved_model_job(
             "input.feedback": (settings.feedback, saved.feedback.kind),
             "input.scale": (settings.scale, saved.feedback.scale),
             "input.like_at": (settings.like_at, saved.feedback.like_at),
-            "input.context": (context or None, saved.extras.context or context),
+            "input.context": (context or None, saved.side_schema.context or context),
         }
     )
     settings, history = saved.completing(settings), None
     if table := tables.get("input.path"):
         history = read_history(runner, table, settings, saved.feedback, saved.types)
-    side_tables = read_side_tables(runner, tables, settings, saved.types, saved.extras.described)
+    side_tables = read_side_tables(runner, tables, settings, saved.types, saved.side_schema.features)
     query = query and query.read(
-        runner, tables, settings, saved.model, saved.feedback, saved.types, saved.extras.context
+        runner, tables, settings, saved.model, saved.feedback, saved.types, saved.side_schema.context
     )
     return EngineJob(saved.model, history, side_tables, saved, query)
 

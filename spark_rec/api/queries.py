@@ -21,8 +21,7 @@ from spark_rec.engine.dataflow import map_blocks
 from spark_rec.engine.sizing import list_width
 from spark_rec.engine.tables import ids_of
 from spark_rec.errors import ConfigError
-from spark_rec.models.base import Model
-from spark_rec.models.trained import TrainedModel
+from spark_rec.models.base import Model, TrainedModel
 from spark_rec.progress import stage
 from spark_rec.ranking.filters import Filters
 from spark_rec.ranking.output import Output

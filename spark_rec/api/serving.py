@@ -11,15 +11,16 @@ import pyarrow as pa
 
 from spark_rec.dataset.dataset import Dataset
 from spark_rec.dataset.history import History
-from spark_rec.dataset.side_columns import used, with_ids_of
-from spark_rec.dataset.side_data import SideData, SideTables, union
+from spark_rec.dataset.side_columns import with_ids_of
+from spark_rec.dataset.side_data import SideData, SideSchema, SideTables, union
 from spark_rec.engine.blocks import Block, Entries, by_pair
 from spark_rec.engine.dataflow import Blocked, Engine, map_blocks
 from spark_rec.engine.ids import find
 from spark_rec.engine.tables import Table, ids_of
 from spark_rec.errors import ConfigError, DataError
-from spark_rec.models.base import Model
-from spark_rec.models.trained import TrainedModel, train
+from spark_rec.models.base import Model, TrainedModel
+from spark_rec.models.fold_in import fold_in_items, fold_in_users
+from spark_rec.models.train import train
 from spark_rec.progress import stage
 
 Seen = Blocked[Block] | None
@@ -34,15 +35,15 @@ def train_on_history(
     side_tables: SideTables,
     seed: int,
     warm_start: TrainedModel | None,
-) -> tuple[TrainedModel, Seen]:
-    """Build the blocks of `history`, and return the model that is trained on them and the seen pairs."""
+) -> tuple[TrainedModel, Seen, SideData]:
+    """Train on `history`. Return the model, the seen pairs, and the side data's schema, titles and counts."""
     if warm_start and warm_start.types != history.types:
         raise ConfigError(
             "The model in model.warm_start has ids of other types than the input. Train without it."
         )
     with stage("Building blocks"):
         records, seen = history.views(engine)
-        data = Dataset.of(records, history.feedback, side_tables.blocks(seen or records))
+        data = Dataset.of(records, history.feedback, side_tables.blocks(seen or records), history.repeats)
     if seen:
         history.log_pairs(seen)
     else:
@@ -53,9 +54,9 @@ def train_on_history(
             "input.min_item_rows."
         )
     trained, seen = train(model, data, seed, warm_start), seen or data.history
-    if model.uses & data.extras.kinds:
+    if model.uses & data.side_data.kinds:
         seen = map_blocks(_with_rows, seen, trained.users)
-    return replace(trained, types=history.types, repeats=history.repeats), seen
+    return trained, seen, data.side_data.without_blocks()
 
 
 def add_side_tables(
@@ -63,15 +64,12 @@ def add_side_tables(
 ) -> tuple[TrainedModel, SideData]:
     """Return a saved model with the new items of `tables`, and the side data for folding in their users."""
     if not (tables.links or tables.users or tables.items):
-        return trained, SideData(context=tables.context)
+        return trained, SideData(schema=SideSchema(tables.context))
     pairs = history.blocks(trained.users.engine) if history else _empty_history(trained)
     side_data = tables.blocks(pairs, [ids_of(trained.users), ids_of(trained.items)])
-    trained = replace(
-        trained, extras=replace(trained.extras, titles=side_data.titles, counts=side_data.counts)
-    )
-    side_data = replace(used(side_data, trained.model.uses), context=tables.context)
+    side_data = replace(side_data.used_by(trained.model.uses), schema=side_data.schema)
     if side_data.items and side_data.new_items:
-        trained = trained.with_items(side_data.items)
+        trained = fold_in_items(trained, side_data.items)
     return trained, side_data
 
 
@@ -95,7 +93,7 @@ def fold_in(
     if has_side_users:
         listed = with_ids_of(ids_of(records), side_data.links, side_data.users)
         records = map_blocks(_with_newcomers, records, listed, trained.users)
-    folded = trained.folded_in(records, keep_others, side_data)
+    folded = fold_in_users(trained, records, keep_others, side_data)
     if seen and trained.model.uses and (history is None or (not keep_others and _has_all(seen, trained))):
         seen = map_blocks(_with_rows, seen, folded.users)
     return folded, seen

@@ -9,13 +9,13 @@ import numpy as np
 
 from spark_rec.dataset.dataset import Dataset
 from spark_rec.dataset.recency import recency
+from spark_rec.dataset.side_data import SideData
 from spark_rec.engine.blocks import Block, transpose
 from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.list_columns import from_columns, to_columns
 from spark_rec.engine.tables import ids_of
-from spark_rec.models.base import Learned, Model, Parameters
+from spark_rec.models.base import BlockedColumns, Model, Parameters, TrainedModel
 from spark_rec.models.cost import Workload
-from spark_rec.models.trained import TrainedModel
 from spark_rec.ranking.scorers.protocols import Scorer
 from spark_rec.ranking.scorers.sparse import SparseScorer, Term
 
@@ -33,23 +33,23 @@ class Friends(Model):
 
     def train(self, data: Dataset, seed: int) -> Parameters:
         by_item = map_blocks(Block.rows, transpose(map_blocks(recency, data.likes())), ids_of(data.items))
-        return Parameters(items=to_columns(map_blocks(_untied, by_item), "users", "values"))
+        return Parameters(items=to_columns(map_blocks(_with_ties_broken, by_item), "users", "values"))
 
-    def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
-        """Every model's user table has the links already."""
+    def fold_in(self, history: Blocked[Block], trained: TrainedModel, side_data: SideData) -> BlockedColumns:
+        """Return no columns: the user table holds the links already."""
         return {}
 
     def scorer(self, trained: TrainedModel) -> Scorer:
-        links = map_blocks(_shares, from_columns(trained.users, "friends", "friend_weights"))
+        links = map_blocks(_normalized, from_columns(trained.users, "friends", "friend_weights"))
         likes = transpose(from_columns(trained.items, "users", "values"))
         return SparseScorer((Term("user", links, likes),), ids_of(trained.items))
 
 
-def _untied(by_item: Block) -> Block:
+def _with_ties_broken(by_item: Block) -> Block:
     matrix = by_item.matrix
     return by_item.with_values(matrix.data * (1 - _TIE / np.repeat(matrix.sizes, matrix.sizes)))
 
 
-def _shares(links: Block) -> Block:
+def _normalized(links: Block) -> Block:
     matrix = links.matrix
     return links.with_values(matrix.data / np.repeat(matrix.row_sums(matrix.data), matrix.sizes) ** 0.5)

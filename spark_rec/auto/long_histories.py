@@ -17,7 +17,8 @@ from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.ids import find
 from spark_rec.engine.tables import Table, ids_of
 from spark_rec.errors import ConfigError
-from spark_rec.models.trained import TrainedModel
+from spark_rec.models.base import TrainedModel
+from spark_rec.models.fold_in import fold_in_users
 
 log = logging.getLogger(__name__)
 
@@ -43,9 +44,9 @@ class LongHistories:
         chosen = limit or default_limit(lengths)
         if not (count := sum(users for length, users in lengths.items() if length > chosen)):
             return cls(chosen, 0, data)
-        records = data.extras.context_interactions or data.history
+        records = data.side_data.context_interactions or data.history
         rest = Dataset.of(
-            map_blocks(_select_users, records, data.users, chosen, False), data.feedback, data.extras
+            map_blocks(_select_users, records, data.users, chosen, False), data.feedback, data.side_data
         )
         if not rest.shape.interactions or (data.shape.likes and not rest.shape.likes):
             if limit:
@@ -62,7 +63,7 @@ class LongHistories:
         """Return a model that was trained on `rest`, with these users added."""
         if self.records is None:
             return member
-        folded = member.folded_in(among(self.records, ids_of(member.items)), True, self.rest.extras)
+        folded = fold_in_users(member, among(self.records, ids_of(member.items)), True, self.rest.side_data)
         return replace(folded, users=map_blocks(_with_every_column, folded.users, member.users))
 
 

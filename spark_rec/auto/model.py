@@ -10,8 +10,8 @@ Caruana et al., "Ensemble Selection from Libraries of Models", ICML 2004.
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import pairwise
+from operator import itemgetter
 from typing import Annotated, Literal, Self
 
 import pyarrow as pa
@@ -19,19 +19,21 @@ from pydantic import Field, PositiveInt, PrivateAttr, field_validator
 
 from spark_rec.auto.blending import DEPTH, spread_of, spread_sums
 from spark_rec.auto.long_histories import LongHistories
-from spark_rec.auto.members import Member, MemberLayout, packed, train_member, unpacked
+from spark_rec.auto.members import Member, train_member
 from spark_rec.auto.portfolio import Target
 from spark_rec.auto.scorer import EnsembleScorer, Popularity
 from spark_rec.auto.search import Choice, choose
 from spark_rec.dataset.dataset import Dataset
+from spark_rec.dataset.side_data import SideData
 from spark_rec.dataset.splits import user_sample_mask
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, map_blocks, sum_of
 from spark_rec.engine.tables import ids_of
 from spark_rec.errors import ConfigError
-from spark_rec.models.base import Learned, Parameters
+from spark_rec.models.base import BlockedColumns, Parameters, TrainedModel
 from spark_rec.models.target import Targeted
-from spark_rec.models.trained import TrainedModel
+from spark_rec.models.training import check_warm_start
+from spark_rec.progress import stage
 from spark_rec.ranking.scorers.blend import weighted_scores
 from spark_rec.ranking.scorers.dense import popularity
 from spark_rec.ranking.scorers.protocols import Scorer, Scores
@@ -76,39 +78,33 @@ class Auto(Targeted):
         return sum(member.model.width for member in self.members) if self.members else _USUAL_WIDTH
 
     def for_task(self, lists: bool, ratings: bool) -> Self:
-        model = self._learning("ratings" if ratings else "likes").model_copy()
+        model = self._with_target("ratings" if ratings else "likes").model_copy()
         model._for_lists = lists or model.target == "likes"
         return model
 
-    def needs_likes(self, feedback: str) -> bool:
-        return not self.members and super().needs_likes(feedback)
-
-    def warm_started_from(self, earlier: TrainedModel) -> Self:
-        """The saved choice has settings that followed from the old data, so it is not kept."""
-        if not isinstance(earlier.model, Auto):
-            raise ConfigError(
-                f"model.name is auto, but the model in model.warm_start has {earlier.model.name}. "
-                "Make them agree, or train without model.warm_start."
-            )
-        log.warning(
-            "auto starts afresh, whatever model.warm_start holds. To skip its search, run the saved model's "
-            "job.toml. To go on from saved factors, name a model such as ials."
-        )
-        return self
-
     def with_defaults(self, data: Dataset) -> Self:
-        return self._learning("ratings" if data.feedback.kind == "ratings" else "likes")
+        return self._with_target("ratings" if data.feedback.kind == "ratings" else "likes")
 
-    def _learning(self, default: Target) -> Self:
-        """With the target settled. Given members decide it, once those that have the choice have taken it."""
+    def _with_target(self, default: Target) -> Self:
+        """Return these settings with a target. Any given members decide it, after each has chosen its own."""
         if not self.members:
             return self.fill_defaults(target=default)
-        members = [member.learning(self.target or default) for member in self.members]
+        members = [member.with_target(self.target or default) for member in self.members]
         rates = any(member.model.learns == "ratings" for member in members)
         return self.model_copy(update={"members": members, "target": "ratings" if rates else "likes"})
 
-    def train(self, data: Dataset, seed: int) -> Parameters:
-        data = data.plain or data
+    def trained_on(self, data: Dataset, seed: int, earlier: TrainedModel | None) -> TrainedModel:
+        if earlier:
+            # The saved choice has settings that followed from the old data, so it is not kept.
+            check_warm_start("model.name", self.name, earlier.model.name)
+            log.warning(
+                "auto starts afresh, whatever model.warm_start holds. To skip its search, run the saved "
+                "model's job.toml. To go on from saved factors, name a model such as ials."
+            )
+        with stage(f"Training {self.name}"):
+            return self.with_defaults(data)._train_ensemble(data.original or data, seed)
+
+    def _train_ensemble(self, data: Dataset, seed: int) -> TrainedModel:
         unlimited = self.members and not self.max_history
         long = LongHistories(None, 0, data) if unlimited else LongHistories.of(data, self.max_history)
         choices = [] if self.members else self._choices(long.rest, seed)
@@ -120,51 +116,40 @@ class Auto(Targeted):
             )
         trained = [train_member(member.model, long.rest, seed) for member in members]
         weights = [member.weight for member in members]
-        factors, of_popularity = _factors(trained, weights, any(floor.values()), long.rest, seed)
-        data = _seen_by(trained, data)
-        learned = packed(list(map(long.folded_into, trained)), factors, data, partial=long.count > 0)
-        settled = [Member.of(own.model, weight) for own, weight in zip(trained, weights, strict=True)]
+        factors, popularity_factor = _factors(trained, weights, any(floor.values()), long.rest, seed)
         notes = {
-            "auto": [each.notes for each in choices],
-            "members": [{"model": own.model.name, "training": own.training} for own in trained],
+            "auto": [choice.notes for choice in choices],
+            "members": [{"model": member.model.name, "training": member.training} for member in trained],
             "users_over_max_history": long.count,
         }
-        pinned = {"members": settled, "popularity": list(floor.items()) or None, "max_history": long.limit}
-        return replace(
-            learned,
-            shared=learned.shared | {"notes": notes, "popularity_factor": of_popularity},
-            model=type(self)(target=self.target, effort=self.effort, **pinned),
-            data=data,
+        pinned = type(self)(
+            target=self.target,
+            effort=self.effort,
+            members=[
+                Member.of(member.model, weight) for member, weight in zip(trained, weights, strict=True)
+            ],
+            popularity=list(floor.items()) or None,
+            max_history=long.limit,
         )
+        shared = {"member_factors": factors, "notes": notes, "popularity_factor": popularity_factor}
+        data, trained = _with_side_data_of(trained, data), list(map(long.folded_into, trained))
+        return TrainedModel.of(pinned, data, seed, Parameters(shared=shared), tuple(trained))
 
     def _choices(self, data: Dataset, seed: int) -> list[Choice]:
-        """A model that is trained to predict may be saved and asked for lists, so it always has some."""
+        """Search for members. A model of ratings may be saved and asked for lists, so it gets rankers too."""
         effort = self.effort * self._for_lists
         floor = None if self.popularity is None else dict(self.popularity)
         lists = [choose(data, "likes", effort, seed, floor)] if data.shape.likes else []
         return lists + ([choose(data, "ratings", self.effort, seed)] if self.target == "ratings" else [])
 
-    def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
-        return {
-            layout.users[name]: column
-            for layout, member in self._members(trained)
-            for name, column in member.model.fold_in(history, member).items()
-        }
-
-    def fold_in_items(self, features: Blocked[Block], trained: TrainedModel) -> Learned:
-        return {
-            layout.items[name]: column
-            for layout, member in self._members(trained)
-            if "features" in member.model.uses
-            for name, column in member.model.fold_in_items(features, member).items()
-        }
+    def fold_in(self, history: Blocked[Block], trained: TrainedModel, side_data: SideData) -> BlockedColumns:
+        """Return no columns. An ensemble's parameters are its members', which fold users in themselves."""
+        return {}
 
     def scorer(self, trained: TrainedModel) -> Scorer:
-        """With no member that learns likes, lists are those of the heaviest one."""
-        ranking = self._members(trained, "likes") or [
-            max(self._members(trained), key=lambda pair: pair[0].factor)
-        ]
-        scorers = [(layout.factor, member.model.scorer(member)) for layout, member in ranking]
+        """Blend the members that learn likes. If there is none, the heaviest member makes the lists."""
+        ranking = _weighted_members(trained, "likes") or [max(_weighted_members(trained), key=itemgetter(0))]
+        scorers = [(factor, member.model.scorer(member)) for factor, member in ranking]
         return EnsembleScorer(scorers, self._popular_part(trained))
 
     def scores(
@@ -174,9 +159,9 @@ class Auto(Targeted):
         items: Blocked[pa.Array],
         contexts: Blocked[pa.Array] | None,
     ) -> Blocked[Scores]:
-        members = self._members(trained, self.target)
+        members = _weighted_members(trained, self.target)
         scores = [member.predictor().scores(users, items, contexts) for _, member in members]
-        total = weighted_scores([layout.factor for layout, _ in members], scores)
+        total = weighted_scores([factor for factor, _ in members], scores)
         popular = self._popular_part(trained) if self.target == "likes" else None
         return popular.mixed(total, users, items) if popular else total
 
@@ -187,21 +172,21 @@ class Auto(Targeted):
         counts = popularity(trained.items, trained.shape.items)
         return Popularity.of(floor, trained.users, counts, trained.shared["popularity_factor"])
 
-    def _members(
-        self, trained: TrainedModel, learns: str | None = None
-    ) -> list[tuple[MemberLayout, TrainedModel]]:
-        assert self.members
-        return [pair for pair in unpacked(self.members, trained) if learns in (None, pair[1].model.learns)]
+
+def _weighted_members(trained: TrainedModel, learns: str | None = None) -> list[tuple[float, TrainedModel]]:
+    """Return the members that learn this target, each after the factor that its scores are multiplied by."""
+    pairs = zip(trained.shared["member_factors"], trained.aligned_members(), strict=True)
+    return [(factor, member) for factor, member in pairs if learns in (None, member.model.learns)]
 
 
-def _seen_by(members: Sequence[TrainedModel], data: Dataset) -> Dataset:
+def _with_side_data_of(members: Sequence[TrainedModel], data: Dataset) -> Dataset:
     return data.with_side_data(frozenset().union(*(member.model.uses for member in members)))
 
 
 def _factors(
-    members: Sequence[TrainedModel], weights: Sequence[float], floored: bool, data: Dataset, seed: int
+    members: Sequence[TrainedModel], weights: Sequence[float], with_popularity: bool, data: Dataset, seed: int
 ) -> tuple[list[float], float]:
-    """What each member's scores are multiplied by, and the same for popularity's if the lists are `floored`.
+    """Return what each member's scores are multiplied by, and the same for popularity if it is mixed in.
 
     A blend's lists are on the scale of its first member.
     """
@@ -209,18 +194,18 @@ def _factors(
     totals = {kind: sum(w for w, own in zip(weights, kinds, strict=True) if own == kind) for kind in kinds}
     factors = [weight / totals[kind] for weight, kind in zip(weights, kinds, strict=True)]
     ranking = [place for place, kind in enumerate(kinds) if kind == "likes"]
-    if len(ranking) < 2 and not floored:
+    if len(ranking) < 2 and not with_popularity:
         return factors, 0.0
-    seen = _seen_by(members, data)
+    seen = _with_side_data_of(members, data)
     share = _SPREAD_USERS / seen.shape.users
     sample = map_blocks(
         lambda block: block.where(user_sample_mask(block, share, seed)).trimmed(), seen.history
     )
     scorers = [(members[place].model.scorer(members[place]), members[place].items) for place in ranking]
-    if floored:
+    if with_popularity:
         scorers.append((popularity(data.items, data.shape.items), data.items))
     sums = [map_blocks(spread_sums, scorer.rank(sample, ids_of(items), DEPTH)) for scorer, items in scorers]
     spreads = [spread_of(sum_of(parts)) for parts in data.engine.collect(*sums)]
     for place, spread in zip(ranking, spreads, strict=False):
         factors[place] *= spreads[0] / spread
-    return factors, spreads[0] / spreads[-1] if floored else 0.0
+    return factors, spreads[0] / spreads[-1] if with_popularity else 0.0

@@ -69,16 +69,16 @@ def _for_lists(data: Dataset) -> list[CandidateModel]:
         CandidateModel("ease", ("reg",), 0.3, ease),
         CandidateModel("user-knn", ("neighbors",), 0.2, {"target": "likes", "neighbors": 50}),
     ]
-    if data.extras.kinds & {"features", "context"}:
+    if data.side_data.kinds & {"features", "context"}:
         candidates.append(CandidateModel("fm", ("reg",), 0.5, {"target": "likes"}))
-    if "links" in data.extras.kinds:
+    if "links" in data.side_data.kinds:
         candidates.append(CandidateModel("friends", min_weight=0.01))
     return candidates
 
 
 def _for_ratings(data: Dataset) -> list[CandidateModel]:
     """Gibbs samplers keep all their iterations in trials: a short chain loses where a full one would win."""
-    kinds = data.extras.kinds
+    kinds = data.side_data.kinds
     default = CandidateModel("biased-mf", ("rank",), 1)
     if kinds & {"features", "context"}:
         default = replace(default, name="fm", fixed={"target": "ratings"})

@@ -42,7 +42,7 @@ class Popularity:
     """Each user's `weight` for it, from 0 to 1."""
     counts: DenseScorer
     factor: float
-    """What brings the counts to the scale of the members' scores."""
+    """The multiplier that brings the counts to the scale of the members' scores."""
 
     @classmethod
     def of(cls, floor: Floor, users: Blocked[Table], counts: DenseScorer, factor: float) -> "Popularity":
@@ -69,16 +69,16 @@ class Popularity:
 @dataclass(frozen=True)
 class EnsembleScorer:
     members: Sequence[tuple[float, Scorer]]
-    """Each with what its scores are multiplied by. Only a lone member may be neither dense nor sparse."""
+    """Each member's factor and scorer. Only a lone member may be neither dense nor sparse."""
     popularity: Popularity | None
 
     def rank(self, excluded: Blocked[Block], eligible: Blocked[pa.Array], size: int) -> Blocked[RankedLists]:
-        """Only the users who get some of each pay for the sum of the members and popularity."""
+        """Rank in groups, so that only users who mix the members with popularity pay for the sum of both."""
         if not (popularity := self.popularity):
             return self._personal().rank(excluded, eligible, size)
         rankers: dict[_Mix, Retriever] = {_Mix.PERSONAL: self._personal()}
         for mix in sorted(set(_mixes(np.array(list(popularity.floor.values()))).tolist()) - {_Mix.PERSONAL}):
-            rankers[mix] = self._whole() if mix == _Mix.BOTH else popularity.blended([])
+            rankers[mix] = self._with_popularity() if mix == _Mix.BOTH else popularity.blended([])
         lists = [
             map_blocks(
                 RankedLists.for_ids_of,
@@ -90,28 +90,28 @@ class EnsembleScorer:
         return map_blocks(lambda *parts: reduce(partial(RankedLists.best_with, size=size), parts), *lists)
 
     def score(self, users: Blocked[pa.Array], items: Blocked[pa.Array]) -> Blocked[Scores]:
-        return self._whole().score(users, items)
+        return self._with_popularity().score(users, items)
 
     def transposed(self, users: Blocked[Table], count: int) -> Retriever:
-        return self._whole().transposed(users, count)
+        return self._with_popularity().transposed(users, count)
 
     def similar(
         self, role: Role, asked: Blocked[pa.Array], eligible: Blocked[pa.Array], size: int, count: int
     ) -> Blocked[RankedLists]:
-        """The heaviest member answers, and a dense one first, since it has an answer for any pair."""
+        """Ask the heaviest member. DenseScorer members come first, since they have an answer for any pair."""
         _, guide = max(self.members, key=lambda member: (isinstance(member[1], DenseScorer), member[0]))
         return guide.similar(role, asked, eligible, size, count)
 
     def explain(
         self, likes: Blocked[Block], users: Blocked[pa.Array], items: Blocked[pa.Array], size: int
     ) -> tuple[Role, Blocked[Reasons]]:
-        """The reasons are the user's own likes, whatever the members. A list of popular items has none."""
+        """Explain by the user's own likes, whatever the members. A list of popular items has no reasons."""
         role, reasons = self._explainer(likes).explain(likes, users, items, size)
         if self.popularity:
             reasons = map_blocks(_personal_only, reasons, users, self.popularity.weights)
         return role, reasons
 
-    def _whole(self) -> Scorer | Blend:
+    def _with_popularity(self) -> Scorer | Blend:
         return (
             self.popularity.blended(cast(Sequence[Part], self.members))
             if self.popularity
@@ -140,7 +140,7 @@ class EnsembleScorer:
 
 @restricted.register
 def _restricted_ensemble(scorer: EnsembleScorer, candidates: Candidates) -> Retriever:
-    return restricted(scorer._whole(), candidates)
+    return restricted(scorer._with_popularity(), candidates)
 
 
 def _mixes(weights: np.ndarray) -> np.ndarray:

@@ -188,7 +188,7 @@ def _plan_validation(
     folds = max(1, min(math.ceil(_MIN_SCORED[target] / scorable), _MAX_FOLDS, affordable))
     scored_share = min(1.0, _MAX_SCORED[target] / scorable)
     return share, Validator(
-        target, sample, folds, scored_share, budget, data.feedback, data.extras.context, memory, seed
+        target, sample, folds, scored_share, budget, data.feedback, data.side_data.context, memory, seed
     )
 
 
@@ -204,13 +204,13 @@ def _sample(data: Dataset, share: float, seed: int) -> Blocked[Sample]:
     def sampled(block: Block) -> Block:
         return block.where(user_sample_mask(block, share, seed)).trimmed()
 
-    extras = data.extras
-    records = map_blocks(sampled, extras.context_interactions or data.history)
-    links, users = (rows and map_blocks(sampled, rows) for rows in (extras.links, extras.users))
+    side_data = data.side_data
+    records = map_blocks(sampled, side_data.context_interactions or data.history)
+    links, users = (rows and map_blocks(sampled, rows) for rows in (side_data.links, side_data.users))
     items = None
-    if extras.items:
+    if side_data.items:
         seen = ids_of(sum_by_id(map_blocks(lambda block: Table(block.column_ids), records)))
-        items = map_blocks(lambda block, ids: block.rows(ids).trimmed(), extras.items, seen)
+        items = map_blocks(lambda block, ids: block.rows(ids).trimmed(), side_data.items, seen)
     return map_blocks(Sample, records, links, users, items)
 
 

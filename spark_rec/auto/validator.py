@@ -16,7 +16,7 @@ from spark_rec.auto.members import train_member
 from spark_rec.auto.portfolio import CandidateModel, Target
 from spark_rec.dataset.dataset import Dataset
 from spark_rec.dataset.feedback import Feedback
-from spark_rec.dataset.side_data import SideData
+from spark_rec.dataset.side_data import SideData, SideSchema
 from spark_rec.dataset.splits import user_sample_mask
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, Engine, map_blocks
@@ -29,10 +29,9 @@ from spark_rec.metrics.ranking_metrics import hit_mask
 from spark_rec.model_selection.coordinate import CoordinateSearch, Steps
 from spark_rec.model_selection.folds import Fold
 from spark_rec.model_selection.search import Budget, Trial, TrialResult, run_trials
-from spark_rec.models.base import Model
+from spark_rec.models.base import Model, TrainedModel
 from spark_rec.models.baselines.popular import Popular
 from spark_rec.models.cost import Workload
-from spark_rec.models.trained import TrainedModel
 from spark_rec.ranking.top_n import FilledLists
 
 HELD_OUT = 0.2
@@ -54,7 +53,9 @@ class Sample:
         links, users, items = (
             blocked(block) if block else None for block in (self.links, self.users, self.items)
         )
-        return Dataset.of(blocked(self.records), feedback, SideData(links, users, items, context=context))
+        return Dataset.of(
+            blocked(self.records), feedback, SideData(links, users, items, schema=SideSchema(context))
+        )
 
     @staticmethod
     def joined(parts: Sequence["Sample"]) -> "Sample":

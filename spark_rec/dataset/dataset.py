@@ -1,11 +1,11 @@
 """The training data, as a model sees it."""
 
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
 from spark_rec.dataset.feedback import Feedback
-from spark_rec.dataset.side_columns import among, shared_features, used, with_ids_of
+from spark_rec.dataset.side_columns import among, shared_features, with_ids_of
 from spark_rec.dataset.side_data import SideData
 from spark_rec.dataset.splits import hash_split
 from spark_rec.engine.blocks import Block, by_pair, transpose
@@ -18,7 +18,7 @@ from spark_rec.kernels.sparse import tally
 
 @dataclass(frozen=True)
 class DatasetStats:
-    """Counts and sums over the whole data, with repeats settled."""
+    """Counts and sums over the whole data, with repeats merged."""
 
     users: int
     items: int
@@ -54,61 +54,70 @@ class Dataset:
     items: Blocked[Table]
     """The same for the items, each in the block of its id."""
     shape: DatasetStats
-    extras: SideData = field(default_factory=SideData)
-    """After `with_side_data`, with a row for each of `users` or `items`."""
-    plain: "Dataset | None" = None
-    """What `with_side_data` started from."""
+    repeats: str
+    """The rule that merged repeated pairs, such as `latest` or `sum`."""
+    side_data: SideData
+    """After `with_side_data`, its blocks have a row for each of `users` or `items`."""
+    original: "Dataset | None" = None
+    """The dataset that `with_side_data` started from."""
 
     @classmethod
-    def of(cls, records: Blocked[Block], feedback: Feedback, extras: SideData | None = None) -> "Dataset":
-        extras = extras or SideData()
-        history = pairs_only(records, feedback) if extras.context else records
+    def of(
+        cls,
+        records: Blocked[Block],
+        feedback: Feedback,
+        side_data: SideData | None = None,
+        repeats: str | None = None,
+    ) -> "Dataset":
+        """Count the users and items of `records`, which have an entry for each pair in each context."""
+        side_data = side_data or SideData()
+        history = pairs_only(records, feedback) if side_data.context else records
         users = map_blocks(count_by_user, history, feedback)
         items = sum_by_id(map_blocks(_count_by_item, history, feedback))
-        extras = replace(extras, context_interactions=records if extras.context else None)
-        return cls(history, feedback, users, items, map_blocks(_shape, history, users, items).total(), extras)
+        shape = map_blocks(_statistics, history, users, items).total()
+        side_data = replace(side_data, context_interactions=records if side_data.context else None)
+        repeats = repeats or ("latest" if feedback.kind == "ratings" else "sum")
+        return cls(history, feedback, users, items, shape, repeats, side_data)
 
     def split(self, share: float, seed: int) -> tuple["Dataset", Blocked[Block]]:
-        """The data without a seeded share of its pairs, and the records of those."""
-        plain = self.plain or self
-        kept, held = hash_split(plain.extras.context_interactions or plain.history, share, seed)
-        return Dataset.of(kept, self.feedback, plain.extras), held
+        """Return the data without a seeded share of its pairs, and the records of those pairs."""
+        data = self.original or self
+        kept, held = hash_split(data.side_data.context_interactions or data.history, share, seed)
+        return Dataset.of(kept, self.feedback, data.side_data, self.repeats), held
 
     def with_side_data(self, uses: frozenset[str]) -> "Dataset":
-        """For a model that `uses` some extras: with the users and items that only those tell of."""
-        plain = self.plain or self
-        extras = used(plain.extras, uses)
-        if not (extras.links or extras.users or extras.items):
-            return replace(plain, extras=extras, plain=plain)
-        user_ids = with_ids_of(ids_of(plain.users), extras.links, extras.users)
-        item_ids = with_ids_of(ids_of(plain.items), extras.items if extras.new_items else None)
-        extras = replace(
-            extras,
-            links=extras.links and among(map_blocks(Block.rows, extras.links, user_ids), user_ids),
-            users=extras.users and shared_features(map_blocks(Block.rows, extras.users, user_ids)),
-            items=extras.items and shared_features(map_blocks(Block.rows, extras.items, item_ids)),
-            context_interactions=extras.context_interactions
-            and map_blocks(Block.rows, extras.context_interactions, user_ids),
+        """Return the data for a model that `uses` these kinds, with the ids that only their tables have."""
+        data = self.original or self
+        side = data.side_data.used_by(uses)
+        if not (side.links or side.users or side.items):
+            return replace(data, side_data=side, original=data)
+        user_ids = with_ids_of(ids_of(data.users), side.links, side.users)
+        item_ids = with_ids_of(ids_of(data.items), side.items if side.new_items else None)
+        side = replace(
+            side,
+            links=side.links and among(map_blocks(Block.rows, side.links, user_ids), user_ids),
+            users=side.users and shared_features(map_blocks(Block.rows, side.users, user_ids)),
+            items=side.items and shared_features(map_blocks(Block.rows, side.items, item_ids)),
+            context_interactions=side.context_interactions
+            and map_blocks(Block.rows, side.context_interactions, user_ids),
         )
-        history = map_blocks(Block.rows, plain.history, user_ids)
-        users, items = (
-            map_blocks(Table.lookup, plain.users, user_ids),
-            map_blocks(Table.lookup, plain.items, item_ids),
-        )
-        shape = map_blocks(_shape, history, users, items).total()
-        return Dataset(history, self.feedback, users, items, shape, extras, plain)
+        history = map_blocks(Block.rows, data.history, user_ids)
+        users = map_blocks(Table.lookup, data.users, user_ids)
+        items = map_blocks(Table.lookup, data.items, item_ids)
+        shape = map_blocks(_statistics, history, users, items).total()
+        return Dataset(history, self.feedback, users, items, shape, self.repeats, side, data)
 
     @property
     def engine(self) -> Engine:
         return self.history.engine
 
     def likes(self) -> Blocked[Block]:
-        """Events are all likes, and as rounds a second copy of them would have to be stored."""
-        plain = self.feedback.kind == "events" and not self.feedback.half_life
-        return self.history if plain else map_blocks(only_likes, self.history, self.feedback)
+        """Return only the likes. Where those are the whole history, no second copy has to be stored."""
+        all_likes = self.feedback.kind == "events" and not self.feedback.half_life
+        return self.history if all_likes else map_blocks(only_likes, self.history, self.feedback)
 
     def sides(self, by_user: Blocked[Block], rank: int) -> tuple[Side, Side]:
-        """`history`, or blocks made from it, laid out for half-steps on the users and on the items."""
+        """Lay out `history`, or blocks made from it, for half-steps on the users and on the items."""
         users = Side.of(by_user, ids_of(self.items), rank)
         items = Side.of(
             map_blocks(Block.rows, transpose(by_user), ids_of(self.items)), ids_of(self.users), rank
@@ -118,12 +127,12 @@ class Dataset:
 
 
 def pairs_only(records: Blocked[Block], feedback: Feedback) -> Blocked[Block]:
-    """An entry for each pair: the mean of its ratings in all contexts, or the sum of its counts."""
+    """Return an entry for each pair: the mean of its ratings in all contexts, or the sum of its counts."""
     return map_blocks(by_pair, records, "mean" if feedback.kind == "ratings" else "sum")
 
 
 def only_likes(block: Block, feedback: Feedback) -> Block:
-    """The entries that are likes, with their strength as the value. Age has lowered that by `weights`."""
+    """Return the entries that are likes. Each value is the like's strength times its time-decay weight."""
     if block.matrix.values is None and block.weights is None and feedback.kind != "ratings":
         return block
     strength = feedback.strength(block.matrix.data)
@@ -145,13 +154,13 @@ def _count_by_item(block: Block, feedback: Feedback) -> Table:
         "likes": tally(likes.matrix.indices, width),
     }
     if feedback.half_life:
-        # In whole steps, which add up alike in any order.
+        # Weights are rounded to whole steps, so that they add up alike in any order.
         steps = None if likes.weights is None else np.round(likes.weights * 2**16)
         columns["recent_likes"] = np.bincount(likes.matrix.indices, steps, width) / 2**16
     return Table(block.column_ids, columns)
 
 
-def _shape(block: Block, users: Table, items: Table) -> DatasetStats:
+def _statistics(block: Block, users: Table, items: Table) -> DatasetStats:
     count, values = len(block.matrix.indices), block.matrix.values
     sums = (
         (count, count)

@@ -23,7 +23,7 @@ def faded(likes: Block) -> Block:
 
 def ageless(data: Dataset) -> Dataset:
     """Return the data without time decay, for the part of a model that learns ratings."""
-    return replace(data.plain or data, feedback=replace(data.feedback, half_life=None))
+    return replace(data.original or data, feedback=replace(data.feedback, half_life=None))
 
 
 def recency(likes: Block) -> Block:

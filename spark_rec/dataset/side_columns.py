@@ -1,7 +1,5 @@
 """Links and features, lined up with a model's users and items, and kept in its tables for later."""
 
-from dataclasses import replace
-
 import pyarrow as pa
 
 from spark_rec.dataset.side_data import SideData, union
@@ -15,43 +13,37 @@ from spark_rec.engine.tables import Table, ids_of
 _FRIENDS, _FEATURES = ("friends", "friend_weights"), ("features", "feature_values")
 
 
-def used(extras: SideData, uses: frozenset[str]) -> SideData:
-    """Without the kinds that a model has no use for."""
-    if "links" not in uses:
-        extras = replace(extras, links=None)
-    if "features" not in uses:
-        extras = replace(extras, users=None, items=None, described={})
-    return extras if "context" in uses else replace(extras, context_interactions=None, context=())
-
-
 def with_ids_of(ids: Blocked[pa.Array], *tables: Blocked[Block] | None) -> Blocked[pa.Array]:
     return map_blocks(union, ids, *(ids_of(table) for table in tables if table))
 
 
 def among(block: Blocked[Block], ids: Blocked[pa.Array]) -> Blocked[Block]:
-    """Only the columns that are among `ids`, which stand in the blocks where they live."""
+    """Return `block` with only the columns that are among `ids`. Each of those is in its own block."""
     known = lookup(map_blocks(lambda part: part.column_ids, block), map_blocks(Table, ids))
     return map_blocks(lambda part, table: part.columns(table.ids), block, known)
 
 
 def shared_features(features: Blocked[Block]) -> Blocked[Block]:
-    """A value that only one id has, such as its title, tells nothing that the id does not."""
+    """Drop each feature that only one id has, such as its title: it tells nothing that the id does not."""
     holders = column_counts(features, "ids")
     return among(features, map_blocks(lambda table: table.ids.filter(table["ids"] > 1), holders))
 
 
-def kept_columns(
+def side_columns(
     links: Blocked[Block] | None, features: Blocked[Block] | None
 ) -> dict[str, Blocked[pa.Array]]:
+    """Return the links and features as columns, which a model keeps in its tables for fold-in."""
     columns = to_columns(links, *_FRIENDS) if links else {}
     return columns | (to_columns(features, *_FEATURES) if features else {})
 
 
-def for_fold_in(ids: Blocked[pa.Array], given: SideData, saved: Blocked[Table], blank: Table) -> SideData:
-    """The links and the features of the users `ids`: as given, and otherwise as saved."""
+def latest_side_data(
+    ids: Blocked[pa.Array], given: SideData, saved: Blocked[Table], schema: Table
+) -> tuple[Blocked[Block] | None, Blocked[Block] | None]:
+    """Return the links and the features of the users `ids`: as `given`, and otherwise as `saved`."""
 
     def newest(new: Blocked[Block] | None, names: tuple[str, str]) -> Blocked[Block] | None:
-        if names[0] not in blank.columns:
+        if names[0] not in schema.columns:
             return None
         old = from_columns(
             map_blocks(lambda table, own: table.select(*names).lookup(own), saved, ids), *names
@@ -59,8 +51,7 @@ def for_fold_in(ids: Blocked[pa.Array], given: SideData, saved: Blocked[Table], 
         return map_blocks(_newest, old, new)
 
     links = newest(given.links, _FRIENDS)
-    links = links and among(links, ids_of(saved))
-    return replace(given, links=links, users=newest(given.users, _FEATURES), items=None)
+    return links and among(links, ids_of(saved)), newest(given.users, _FEATURES)
 
 
 def _newest(old: Block, new: Block | None) -> Block:

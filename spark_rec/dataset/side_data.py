@@ -1,4 +1,4 @@
-"""What comes with the ratings: social links, the features of users and items, and contexts."""
+"""Side data, which comes with the ratings: social links, the features of users and items, and contexts."""
 
 import logging
 from collections import Counter
@@ -19,12 +19,29 @@ from spark_rec.engine.tables import Table, ids_of
 
 log = logging.getLogger(__name__)
 
-Described = Mapping[str, Sequence[Feature]]
+FeatureColumns = Mapping[str, Sequence[Feature]]
 """For `user` and `item`, how the columns of their table become features."""
 
 
 @dataclass(frozen=True)
+class SideSchema:
+    """Describes how side data is read. It is saved with a model, so that later tables are read alike."""
+
+    context: tuple[str, ...] = ()
+    """The names of the context's columns."""
+    features: FeatureColumns = field(default_factory=dict)
+
+    def used_by(self, uses: frozenset[str]) -> "SideSchema":
+        """Return only the kinds that a model `uses`."""
+        return SideSchema(
+            self.context if "context" in uses else (), self.features if "features" in uses else {}
+        )
+
+
+@dataclass(frozen=True)
 class SideData:
+    """Side data in blocks. It is passed to training and to fold-in, and is no part of a trained model."""
+
     links: Blocked[Block] | None = None
     """A row for each user, with friends as the columns and weights as the values."""
     users: Blocked[Block] | None = None
@@ -32,15 +49,17 @@ class SideData:
     items: Blocked[Block] | None = None
     context_interactions: Blocked[Block] | None = None
     """The ratings with their `contexts`."""
-    context: tuple[str, ...] = ()
-    """The names of the context's columns."""
+    schema: SideSchema = field(default_factory=SideSchema)
     titles: Blocked[Table] | None = None
-    """The `title` of each item that has one."""
-    described: Described = field(default_factory=dict)
+    """The `title` of each item that has one, for reports."""
     counts: dict[str, Any] = field(default_factory=dict)
-    """For the manifest, by key."""
+    """What was counted in each table, by its key, for the manifest."""
     new_items: bool = True
     """Whether an item with features and no ratings joins the catalog."""
+
+    @property
+    def context(self) -> tuple[str, ...]:
+        return self.schema.context
 
     @property
     def kinds(self) -> frozenset[str]:
@@ -48,14 +67,25 @@ class SideData:
         given = {"links": self.links, "features": self.users or self.items, "context": self.context}
         return frozenset(kind for kind, value in given.items() if value)
 
-    def bare(self) -> "SideData":
-        """Without the blocks that a model learns from."""
+    def used_by(self, uses: frozenset[str]) -> "SideData":
+        """Return only the kinds that a model `uses`."""
+        return replace(
+            self,
+            links=self.links if "links" in uses else None,
+            users=self.users if "features" in uses else None,
+            items=self.items if "features" in uses else None,
+            context_interactions=self.context_interactions if "context" in uses else None,
+            schema=self.schema.used_by(uses),
+        )
+
+    def without_blocks(self) -> "SideData":
+        """Return the schema, titles and counts, without the blocks that a model learns from."""
         return replace(self, links=None, users=None, items=None, context_interactions=None)
 
 
 @dataclass(frozen=True)
 class SideTables:
-    """Read by Spark, and not yet in blocks."""
+    """Side data that Spark has read, and that is not yet in blocks."""
 
     links: History | None = None
     users: FeatureTable | None = None
@@ -64,33 +94,38 @@ class SideTables:
     new_items: bool = True
 
     def blocks(self, history: Blocked[Block], known: Sequence[Blocked[pa.Array]] = ()) -> SideData:
-        """`known` are the users and the items of a saved model, which match as those of `history` do."""
-        extras, engine = SideData(context=self.context, new_items=self.new_items), history.engine
+        """Build the blocks, and count and check how their ids match those of `history`.
+
+        `known` are the users and the items of a saved model, which count as matches too.
+        """
         if not (self.links or self.users or self.items):
-            return extras
-        raters = ids_of(history)
+            return SideData(schema=SideSchema(self.context), new_items=self.new_items)
+        engine, raters = history.engine, ids_of(history)
         rated = ids_of(sum_by_id(map_blocks(lambda block: Table(block.column_ids), history)))
         if known:
             raters, rated = map_blocks(union, raters, known[0]), map_blocks(union, rated, known[1])
-        tallies = {}
+        links, features, columns, counts = None, {}, {}, {}
         if self.links:
-            links, tallies["input.links"] = _links(self.links.blocks(engine), raters)
-            extras = replace(extras, links=links)
+            links, counts["input.links"] = _valid_links(self.links.blocks(engine), raters)
         for table, ids in ((self.users, raters), (self.items, rated)):
             if table:
                 given = table.blocks(engine)
                 rows = map_blocks(_without_totals, given, ids)
-                tallies[f"input.{table.role}s"] = map_blocks(_count_features, given, rows, ids)
+                counts[f"input.{table.role}s"] = map_blocks(_count_features, given, rows, ids)
                 # A table of ids and titles only has nothing to learn from.
-                learned: dict[str, Any] = {f"{table.role}s": rows} if table.features else {}
-                extras = replace(
-                    extras, **learned, described={**extras.described, table.role: table.features}
-                )
-        counts = dict(map(self._settled, tallies, engine.collect(*tallies.values())))
-        return replace(extras, titles=self.items.titles(engine) if self.items else None, counts=counts)
+                features[table.role], columns[table.role] = rows if table.features else None, table.features
+        return SideData(
+            links,
+            features.get("user"),
+            features.get("item"),
+            schema=SideSchema(self.context, columns),
+            counts=dict(map(self._summary, counts, engine.collect(*counts.values()))),
+            titles=self.items.titles(engine) if self.items else None,
+            new_items=self.new_items,
+        )
 
-    def _settled(self, key: str, parts: list[Counter[str]]) -> tuple[str, dict[str, Any]]:
-        """A table's counts, added up, checked and logged."""
+    def _summary(self, key: str, parts: list[Counter[str]]) -> tuple[str, dict[str, Any]]:
+        """Add up a table's counts from all blocks, check them and log them."""
         found = {name: sum(part[name] for part in parts) for name in parts[0]}
         if not found.pop("matches"):
             raise unmatched(key, "item" if key == "input.items" else "user")
@@ -113,11 +148,13 @@ def union(*parts: pa.Array) -> pa.Array:
     return merge(parts)[0]
 
 
-def _links(given: Blocked[Block], raters: Blocked[pa.Array]) -> tuple[Blocked[Block], Blocked[Counter[str]]]:
-    sound = map_blocks(lambda block: block.where(~_to_self(block) & (block.matrix.data > 0)).trimmed(), given)
-    people = map_blocks(_people, sound, raters)
-    friends = lookup(map_blocks(lambda block: block.column_ids, sound), people)
-    return sound, map_blocks(_count_links, given, sound, friends, raters)
+def _valid_links(
+    given: Blocked[Block], raters: Blocked[pa.Array]
+) -> tuple[Blocked[Block], Blocked[Counter[str]]]:
+    valid = map_blocks(lambda block: block.where(~_to_self(block) & (block.matrix.data > 0)).trimmed(), given)
+    people = map_blocks(_people, valid, raters)
+    friends = lookup(map_blocks(lambda block: block.column_ids, valid), people)
+    return valid, map_blocks(_count_links, given, valid, friends, raters)
 
 
 def _people(links: Block, raters: pa.Array) -> Table:
@@ -129,18 +166,18 @@ def _to_self(links: Block) -> np.ndarray:
     return find(links.column_ids, links.ids)[links.matrix.indices] == links.matrix.entry_rows()
 
 
-def _count_links(given: Block, sound: Block, friends: Table, raters: pa.Array) -> Counter[str]:
+def _count_links(given: Block, valid: Block, friends: Table, raters: pa.Array) -> Counter[str]:
     distinct, own, kept = (
         len(given.matrix.indices),
         int(_to_self(given).sum()),
-        sound.reindex_columns(friends.ids),
+        valid.reindex_columns(friends.ids),
     )
-    rates = find(sound.ids, raters) >= 0
+    rates = find(valid.ids, raters) >= 0
     return Counter(
         links=len(kept.indices),
         self_links=own,
-        links_without_positive_weight=distinct - own - len(sound.matrix.indices),
-        links_to_unknown_users=len(sound.matrix.indices) - len(kept.indices),
+        links_without_positive_weight=distinct - own - len(valid.matrix.indices),
+        links_to_unknown_users=len(valid.matrix.indices) - len(kept.indices),
         users_with_links_only=int((~rates).sum()),
         users_without_links=len(raters) - int(np.count_nonzero(kept.sizes[rates])),
         distinct=distinct,
@@ -149,7 +186,7 @@ def _count_links(given: Block, sound: Block, friends: Table, raters: pa.Array) -
 
 
 def _without_totals(table: Block, rated: pa.Array) -> Block:
-    """A spreadsheet's last row would otherwise be an item to recommend."""
+    """Drop a spreadsheet's row of totals, which would otherwise be an item to recommend."""
     unwanted = is_total(table.ids) & (find(table.ids, rated) < 0)
     return table.rows(table.ids.filter(~unwanted))
 

@@ -12,6 +12,7 @@ from spark_rec.data.settings import InputSettings
 from spark_rec.data.table import InputTable
 from spark_rec.dataset.dataset import pairs_only
 from spark_rec.dataset.recency import ageless
+from spark_rec.dataset.side_data import SideData
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, Engine, map_blocks, sum_of
 from spark_rec.engine.tables import Table
@@ -25,11 +26,10 @@ from spark_rec.metrics.measure import HISTORY_SIZES
 from spark_rec.model_selection.folds import EvaluationInputs, Fold, folds_of
 from spark_rec.model_selection.settings import holdout_conflict
 from spark_rec.model_selection.splitting import EventSplit, Splitter
-from spark_rec.models.base import Model
+from spark_rec.models.base import Model, TrainedModel
 from spark_rec.models.baselines.baseline import Baseline
 from spark_rec.models.baselines.popular import Popular
 from spark_rec.models.target import for_task
-from spark_rec.models.trained import TrainedModel
 from spark_rec.progress import stage
 from spark_rec.ranking.settings import RecommendSettings
 from spark_rec.ranking.top_n import FilledLists
@@ -40,7 +40,7 @@ log = logging.getLogger(__name__)
 _COUNTS = ("train_rows", "test_rows", "cold_rows", "test_users")
 
 Plan = list[tuple[Model, list[Metric]]]
-Sampler = Callable[[TrainedModel, Blocked[Block], Blocked[Block], Blocked[FilledLists] | None], Any]
+Sampler = Callable[[TrainedModel, Blocked[Block], SideData, Blocked[Block], Blocked[FilledLists] | None], Any]
 """Takes a model, the seen and the test pairs, and the measured lists, and returns a sample for the report."""
 
 
@@ -193,7 +193,7 @@ def _run_model(
         extra = [] if any(metric.name == "coverage" for metric in asked) else coverage
         measured = fold.measure(trained, asked + extra)
         sample = sampler and sampler(
-            trained, fold.seen, pairs_only(fold.test, trained.feedback), measured.lists
+            trained, fold.seen, fold.data.side_data, pairs_only(fold.test, trained.feedback), measured.lists
         )
     notes = trained.shared.get("notes", {})
     return _ModelRun(

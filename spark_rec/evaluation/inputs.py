@@ -10,7 +10,7 @@ from spark_rec.data.table import InputTable
 from spark_rec.metrics.measure import Rules
 from spark_rec.model_selection.folds import EvaluationInputs
 from spark_rec.models.base import Model
-from spark_rec.models.trained import check_inputs, check_suits
+from spark_rec.models.train import check_inputs, check_suits
 from spark_rec.progress import stage
 from spark_rec.ranking.settings import RecommendSettings
 from spark_rec.spark.execution.runner import Runner

@@ -139,8 +139,10 @@ def _data_digests(splitter: Splitter, whole: History, data: Dataset) -> list[int
     """Digest the rows that trials split, those that the first fold holds out, and the links and features."""
     history = replace(splitter.history, window=replace(splitter.history.window, now=whole.window.now))
     held = map_blocks(targets, next(splitter.splits()).test, history.repeats, history.window)
-    extras = data.extras
-    return _digests(history.training(splitter.events), held, extras.links, extras.users, extras.items)
+    side_data = data.side_data
+    return _digests(
+        history.training(splitter.events), held, side_data.links, side_data.users, side_data.items
+    )
 
 
 def _list_identity(fold: Fold, inputs: EvaluationInputs, data: Dataset, metric: Metric) -> dict[str, Any]:

@@ -22,8 +22,9 @@ from spark_rec.errors import DataError
 from spark_rec.metrics.definitions import Metric
 from spark_rec.metrics.measure import HISTORY_SIZES, Measured, Rules, history_groups, measure_in_detail
 from spark_rec.model_selection.splitting import EventSplit, Splitter
-from spark_rec.models.base import Model
-from spark_rec.models.trained import TrainedModel, train
+from spark_rec.models.base import Model, TrainedModel
+from spark_rec.models.fold_in import fold_in_users
+from spark_rec.models.train import train
 from spark_rec.progress import stage
 from spark_rec.ranking.filters import check_eligible
 
@@ -32,7 +33,7 @@ from spark_rec.ranking.filters import check_eligible
 class EvaluationInputs:
     history: History
     held: History | None
-    extras: SideTables
+    side_tables: SideTables
     rules: Rules = field(default_factory=Rules)
 
     @property
@@ -61,9 +62,9 @@ class Fold:
 
     @classmethod
     def of(
-        cls, split: EventSplit, inputs: EvaluationInputs, lists: bool, extras: SideData | None = None
+        cls, split: EventSplit, inputs: EvaluationInputs, lists: bool, side_data: SideData | None = None
     ) -> "Fold":
-        """Build a fold. `lists` says whether lists will be measured, and `extras` reuses another fold's."""
+        """Build a fold. `lists` says whether lists will be measured, and `side_data` is another fold's."""
         history, rules, newcomers = split.history, inputs.rules, None
         learned = records = history.training(split.train)
         seen = history.pairs(split.train) if history.trims else None
@@ -71,7 +72,7 @@ class Fold:
             newcomers = map_blocks(signals, split.newcomers, history.repeats, history.window)
             learned = newcomers  # No other user has test rows.
             seen = history.pairs(map_blocks(lambda *both: Entries.merged(both), split.train, split.newcomers))
-        data = Dataset.of(records, history.feedback, extras or inputs.extras.blocks(seen or records))
+        data = Dataset.of(records, history.feedback, side_data or inputs.side_tables.blocks(seen or records))
         seen = seen or data.history
 
         held = map_blocks(targets, split.test, history.repeats, Window())
@@ -135,7 +136,7 @@ class Fold:
         trained = train(model, self.data, seed)
         if self.newcomers is None:
             return trained
-        return trained.folded_in(self.newcomers, True, SideData(context=self.data.extras.context))
+        return fold_in_users(trained, self.newcomers, True, self.data.side_data.without_blocks())
 
     def measure(self, trained: TrainedModel, metrics: Sequence[Metric]) -> Measured:
         self.check(metrics)
@@ -144,11 +145,11 @@ class Fold:
 
 def folds_of(splitter: Splitter, inputs: EvaluationInputs, lists: bool) -> Iterator[Fold]:
     """Build each fold when it is asked for. `lists` says whether lists will be measured."""
-    extras = None
+    side_data = None
     for split in splitter.splits():
         with stage("Splitting"):
-            fold = Fold.of(split, inputs, lists, extras)
-        extras = fold.data.extras
+            fold = Fold.of(split, inputs, lists, side_data)
+        side_data = fold.data.side_data
         yield fold
 
 

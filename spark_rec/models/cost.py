@@ -25,7 +25,7 @@ class Workload:
 
     @classmethod
     def of(cls, data: Dataset, target: str) -> "Workload":
-        column, side = "likes" if target == "likes" else "interactions", data.extras
+        column, side = "likes" if target == "likes" else "interactions", data.side_data
         counts = map_blocks(_counts, column, data.users, data.items, side.links, side.users, side.items)
         return cls(data.shape.users, data.shape.items, getattr(data.shape, column), *counts.total().tolist())
 

@@ -1,4 +1,4 @@
-"""For models that learn from ratings where there are any, and from likes otherwise."""
+"""The base class of models that learn from ratings where there are any, and from likes otherwise."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Literal, Self
@@ -8,14 +8,14 @@ from spark_rec.models.base import Model
 
 
 class _FollowsTarget:
-    """`Model.learns`. Until the data settles the target, any feedback will do."""
+    """Implements `Model.learns`. Until the target is chosen, a model accepts any feedback."""
 
     def __get__(self, model: Any, owner: type | None = None) -> Any:
         return getattr(model, "target", None) or "likes"
 
 
 class Targeted(Model):
-    """`with_defaults` must settle `target`."""
+    """A model that can learn from ratings or from likes. Its `with_defaults` must fill in `target`."""
 
     learns: ClassVar[Any] = _FollowsTarget()
     chooses_target = True
@@ -26,11 +26,8 @@ class Targeted(Model):
     def for_task(self, lists: bool, ratings: bool) -> Self:
         return self.fill_defaults(target="ratings") if ratings else self
 
-    def needs_likes(self, feedback: str) -> bool:
-        return self.target == "likes" or (self.target is None and feedback != "ratings")
-
 
 def for_task(models: Sequence[Model], metrics: Iterable[str]) -> list[Model]:
-    """The models, told what these metrics will ask of them."""
+    """Return the models' settings for the lists or ratings that these metrics will ask of them."""
     kinds = {not Metric.parse(name).of_ratings for name in metrics}
     return [model.for_task(True in kinds, False in kinds) if kinds else model for model in models]

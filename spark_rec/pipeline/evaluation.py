@@ -6,7 +6,7 @@ from spark_rec.api.arguments import Tables, filter_paths, open_paths
 from spark_rec.config import Job
 from spark_rec.evaluation import compare
 from spark_rec.evaluation.results import Evaluation
-from spark_rec.models.trained import check_inputs
+from spark_rec.models.train import check_inputs
 from spark_rec.progress import Timings, listening
 from spark_rec.report.reporter import Reporter
 from spark_rec.spark.execution.runner import Runner

@@ -18,7 +18,7 @@ from spark_rec.dataset.history import History
 from spark_rec.engine.dataflow import Engine
 from spark_rec.evaluation.job_file import job_text
 from spark_rec.models import DEFAULT
-from spark_rec.models.trained import TrainedModel
+from spark_rec.models.base import TrainedModel
 from spark_rec.pipeline.evaluation import evaluate
 from spark_rec.progress import Timings, listening, stage
 from spark_rec.ranking.output import Output
@@ -27,6 +27,7 @@ from spark_rec.report.sample_data import ReportSample
 from spark_rec.report.samples import UserSampler
 from spark_rec.spark.execution.checkpoints import durable_on_clusters
 from spark_rec.spark.execution.runner import Runner
+from spark_rec.storage.ensemble_columns import flattened
 from spark_rec.storage.gates import Gates, inspected
 from spark_rec.storage.runs.records import Record
 from spark_rec.storage.runs.run import Run
@@ -67,13 +68,13 @@ def publish(
         gates.check_input_age(summary, run.as_of)
         _check_metrics(spark, job, gates)
         layout = engine_job.lay_out(runner)
-        trained, answers, sample_data = runner.run(_program, engine_job, reporter.sampler)
+        trained, answers, side_counts, sample_data = runner.run(_program, engine_job, reporter.sampler)
         manifest = {
             "settings": job.model_dump(mode="json"),
             "model": describe(trained),
             "notes": trained.shared.get("notes", {}),
             "input": summary,
-            "extras": trained.extras.counts,
+            "extras": side_counts,
             **{name: output.summary for name, output in answers.items()},
             "engine": asdict(layout),
             "gates": gates.passed,
@@ -112,13 +113,15 @@ def _read(runner: Runner, job: Job, tables: Tables, query: Query | None) -> Engi
 
 def _program(
     engine: Engine, job: EngineJob, sampler: UserSampler | None
-) -> tuple[TrainedModel, dict[str, Output], ReportSample | None]:
+) -> tuple[TrainedModel, dict[str, Output], dict[str, Any], ReportSample | None]:
     """Run the job, check its table and sample for the report, so that a single task hands no history back."""
-    output, trained, seen, _ = job.run(engine)
+    output, trained, seen, side_data = job.run(engine)
     answers: dict[str, Output] = {}
     if job.query and output:
         answers[job.query.table] = inspected(job.query.table, output)
-    return trained, answers, sampler.of_run(trained, seen, answers) if sampler else None
+    sample = sampler.of_run(trained, seen, side_data, answers) if sampler else None
+    # Joining an ensemble's tables for saving would otherwise cost a query of its own.
+    return trained if job.seed is None else flattened(trained), answers, side_data.counts, sample
 
 
 def _input_summary(history: History) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from spark_rec.api.arguments import filter_paths
 from spark_rec.api.queries import Query, TableName, check_personalized
 from spark_rec.config import Job
 from spark_rec.errors import ConfigError
-from spark_rec.models.trained import check_inputs
+from spark_rec.models.train import check_inputs
 from spark_rec.pipeline.publishing import publish
 from spark_rec.ranking.caps import NO_ITEMS
 

@@ -11,7 +11,7 @@ from spark_rec.evaluation.job_file import job_text
 from spark_rec.evaluation.tuning import Tuned, Tuner, plan_tuning
 from spark_rec.model_selection.space import fixed_settings
 from spark_rec.models.base import Model
-from spark_rec.models.trained import check_inputs
+from spark_rec.models.train import check_inputs
 from spark_rec.pipeline.evaluation import open_tables
 from spark_rec.spark.execution.runner import Runner
 

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from spark_rec.dataset.dataset import only_likes
 from spark_rec.dataset.feedback import Feedback
+from spark_rec.dataset.side_data import SideData
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, all_gather, map_blocks, sum_of
 from spark_rec.engine.ids import find, keys_of
@@ -22,7 +23,7 @@ from spark_rec.engine.routing import lookup
 from spark_rec.engine.tables import Table, column_of, ids_of
 from spark_rec.kernels.hashing import mix
 from spark_rec.metrics.measure import liked_pairs
-from spark_rec.models.trained import TrainedModel
+from spark_rec.models.base import TrainedModel
 from spark_rec.progress import stage
 from spark_rec.ranking.output import Output
 from spark_rec.ranking.ranked import RankedLists
@@ -47,6 +48,7 @@ class UserSampler:
         self,
         trained: TrainedModel,
         seen: Blocked[Block],
+        side_data: SideData,
         test: Blocked[Block],
         lists: Blocked[FilledLists] | None,
     ) -> ReportSample:
@@ -54,12 +56,16 @@ class UserSampler:
         users = None
         if self.count:
             liked = map_blocks(liked_pairs, test, trained.feedback)
-            users = self._sample(trained, seen, ids_of(liked), lists, liked)
+            users = self._sample(trained, seen, side_data, ids_of(liked), lists, liked)
             del liked  # or the query would store them
-        return _collect_sample(trained, seen, users)
+        return _collect_sample(trained, seen, side_data, users)
 
     def of_run(
-        self, trained: TrainedModel, seen: Blocked[Block] | None, answers: Mapping[str, Output]
+        self,
+        trained: TrainedModel,
+        seen: Blocked[Block] | None,
+        side_data: SideData,
+        answers: Mapping[str, Output],
     ) -> ReportSample:
         """Sample the lists that a run publishes, or the model's lists if the run only trains."""
         users = None
@@ -68,16 +74,17 @@ class UserSampler:
                 if "recommendations" in answers:
                     lists = answers["recommendations"].parts
                     users = self._sample(
-                        trained, seen, map_blocks(attrgetter("ranked.ids"), lists), lists, None
+                        trained, seen, side_data, map_blocks(attrgetter("ranked.ids"), lists), lists, None
                     )
                 elif not answers:
-                    users = self._sample(trained, seen, ids_of(seen), None, None)
-            return _collect_sample(trained, seen, users)
+                    users = self._sample(trained, seen, side_data, ids_of(seen), None, None)
+            return _collect_sample(trained, seen, side_data, users)
 
     def _sample(
         self,
         trained: TrainedModel,
         seen: Blocked[Block],
+        side_data: SideData,
         eligible: Blocked[pa.Array],
         lists: Blocked[FilledLists] | None,
         held_out: Blocked[Block] | None,
@@ -101,7 +108,7 @@ class UserSampler:
             scorer = trained.model.scorer(replace(trained, items=catalog))
             pairs = pairs_of(map_blocks(attrgetter("ranked"), lists))
             role, reasons = scorer.explain(map_blocks(only_likes, seen, trained.feedback), *pairs, _REASONS)
-        titles = trained.extras.titles and lookup(items, trained.extras.titles)
+        titles = side_data.titles and lookup(items, side_data.titles)
         return map_blocks(_sample_users, seen, held_out, lists, (role, trained.feedback), reasons, titles)
 
     def _block_candidates(self, eligible: pa.Array, seen: Block) -> Table:
@@ -117,7 +124,10 @@ class UserSampler:
 
 
 def _collect_sample(
-    trained: TrainedModel, seen: Blocked[Block] | None, users: Blocked[list[SampleUser]] | None
+    trained: TrainedModel,
+    seen: Blocked[Block] | None,
+    side_data: SideData,
+    users: Blocked[list[SampleUser]] | None,
 ) -> ReportSample:
     sizes = map_blocks(attrgetter("matrix.sizes"), seen) if seen else column_of(trained.users, "interactions")
     counts = map_blocks(_log2_histograms, sizes, column_of(trained.items, "interactions"))
@@ -125,7 +135,7 @@ def _collect_sample(
     histograms, *samples = counts.engine.collect(counts, *([users] if users else []))
     by_user, by_item = sum_of(histograms).tolist()
     shown = sorted(sum_of(samples[0]), key=attrgetter("name")) if samples else []
-    return ReportSample(trained.feedback, trained.extras.counts, by_user, by_item, shown)
+    return ReportSample(trained.feedback, side_data.counts, by_user, by_item, shown)
 
 
 def _log2_histograms(*sizes: np.ndarray) -> np.ndarray:

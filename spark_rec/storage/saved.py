@@ -16,20 +16,20 @@ from spark_rec.data.settings import InputSettings
 from spark_rec.dataset.dataset import DatasetStats
 from spark_rec.dataset.features import Feature
 from spark_rec.dataset.feedback import Feedback
-from spark_rec.dataset.side_data import SideData, union
+from spark_rec.dataset.side_data import SideSchema, union
 from spark_rec.engine.blocks import Block, Entries, build_blocks
 from spark_rec.engine.dataflow import Blocked, Engine, Source, map_blocks
 from spark_rec.engine.sizing import Size
 from spark_rec.engine.tables import Table, build_table
 from spark_rec.errors import DataError
 from spark_rec.models import model_class
-from spark_rec.models.base import Model
-from spark_rec.models.trained import TrainedModel, checked
+from spark_rec.models.base import Model, TrainedModel, inspect_tables
 from spark_rec.ranking.output import Output
 from spark_rec.spark.execution.runner import Runner
 from spark_rec.spark.io.failures import reading
 from spark_rec.spark.io.files import Location
 from spark_rec.spark.types import arrow_type, spark_schema
+from spark_rec.storage.ensemble_columns import flattened, unflattened
 from spark_rec.storage.names import resolve
 
 FORMAT_VERSION = 1
@@ -39,26 +39,25 @@ _ROWS_PER_BATCH = 1 << 14
 
 
 def model_tables(
-    trained: TrainedModel, history: Blocked[Block] | None = None, history_rows: int | None = None
+    trained: TrainedModel, history: Blocked[Block] | None = None, history_rows: int = 0
 ) -> dict[str, Output]:
-    """What a saved model holds besides `model.json`, by folder. With `history_rows`, that includes them."""
-    tables = {}
-    for (name, role), blank in zip(_ROLES.items(), trained.schemas, strict=True):
-        rows = getattr(trained.shape, name)
-        tables[name] = _output(getattr(trained, name), blank, role, trained.types[role], rows)
-    for name, table in trained.tables.items():
+    """Return what a saved model holds besides `model.json`, by folder. `history` has `history_rows` rows."""
+    trained, tables = flattened(trained), {}
+    for name, role in _ROLES.items():
         tables[name] = _output(
-            table, trained.table_schemas[name], "id", pa.string(), trained.table_rows[name]
+            getattr(trained, name), trained.schemas[name], role, getattr(trained.shape, name)
         )
-    if history_rows is not None and history:
+    for name, table in trained.tables.items():
+        tables[name] = _output(table, trained.schemas[name], "id", trained.table_rows[name])
+    if history:
         schema = pa.schema({**trained.types, "value": pa.float32(), "seen": pa.bool_()})
         tables["history"] = Output(history, _history_rows, schema, {"rows": history_rows})
     return tables
 
 
-def _output(table: Blocked[Table], blank: Table, key: str, kind: pa.DataType, rows: int) -> Output:
-    schema = blank.to_arrow(key).schema.set(0, pa.field(key, kind))
-    return Output(table, partial(_table_rows, key), schema, {"rows": rows, "vectors": blank.widths})
+def _output(table: Blocked[Table], schema: Table, key: str, rows: int) -> Output:
+    summary = {"rows": rows, "vectors": schema.widths}
+    return Output(table, partial(_table_rows, key), schema.to_arrow(key).schema, summary)
 
 
 def _table_rows(role: str, table: Table) -> Iterator[pa.Table]:
@@ -88,7 +87,7 @@ def _history_entries(rows: pa.Table) -> Entries:
 
 
 def describe(trained: TrainedModel) -> dict[str, Any]:
-    """A model's settings and what it was trained on, for `model.json` and for manifests."""
+    """Return a model's settings and what it was trained on, for `model.json` and for manifests."""
     return {
         "name": trained.model.name,
         "settings": trained.model.model_dump(mode="json"),
@@ -97,13 +96,13 @@ def describe(trained: TrainedModel) -> dict[str, Any]:
         "duplicates": trained.repeats,
         "shape": asdict(trained.shape),
         "training": trained.training,
-        "context": list(trained.extras.context),
-        "features": {role: list(map(asdict, found)) for role, found in trained.extras.described.items()},
+        "context": list(trained.context),
+        "features": {role: list(map(asdict, found)) for role, found in trained.side_schema.features.items()},
     }
 
 
 def write_description(folder: Location, trained: TrainedModel, tables: dict[str, Output]) -> None:
-    """Call it once the tables are written: a folder with this file is a whole model."""
+    """Write `model.json`. Call this after the tables are written: the file marks the model as complete."""
     listed = {
         name: table.summary | {"schema": spark_schema(table.schema).jsonValue()}
         for name, table in tables.items()
@@ -111,15 +110,15 @@ def write_description(folder: Location, trained: TrainedModel, tables: dict[str,
     description = {
         "format_version": FORMAT_VERSION,
         **describe(trained),
-        "shared": trained.shared,
+        "shared": flattened(trained).shared,
         "tables": listed,
     }
     (folder / _DESCRIPTION).write_text(json.dumps(description, indent=2) + "\n")
 
 
 @dataclass(frozen=True)
-class Saved:
-    """A saved model, read by Spark and not yet in blocks."""
+class ModelFiles:
+    """The files of a saved model, which Spark has read and which are not yet in blocks."""
 
     model: Model
     feedback: Feedback
@@ -127,18 +126,19 @@ class Saved:
     types: dict[str, pa.DataType]
     description: dict[str, Any]
     sources: dict[str, Source[pa.Table]]
-    extras: SideData
+    side_schema: SideSchema
 
     @property
     def size(self) -> Size:
         return Size(self.shape.interactions, self.shape.users, self.shape.items)
 
     def completing(self, settings: InputSettings) -> InputSettings:
-        """Settings for new histories, which are read as the model's own were."""
-        context, half_life = list(self.extras.context) or settings.context, self.feedback.half_life
+        """Return the settings for new histories, which are read as the model's own were."""
+        context, half_life = list(self.side_schema.context) or settings.context, self.feedback.half_life
         return settings.model_copy(update={"context": context, "half_life": settings.half_life or half_life})
 
     def restore(self, engine: Engine) -> tuple[TrainedModel, Blocked[Block] | None]:
+        """Build the model's blocks, and those of its history if that was read."""
         facts = self.description
         tables = {
             name: build_table(
@@ -147,32 +147,48 @@ class Saved:
             for name, source in self.sources.items()
             if name != "history"
         }
-        users, items, history = tables.pop("users"), tables.pop("items"), None
+        history = None
         if source := self.sources.get("history"):
             seen = build_blocks(engine, source, "sum", _history_entries)
-            history = map_blocks(lambda block, table: block.rows(union(block.ids, table.ids)), seen, users)
-        trained = TrainedModel(
-            self.model, self.feedback, self.shape, facts["seed"], users, items, facts["shared"], ()
+            history = map_blocks(
+                lambda block, users: block.rows(union(block.ids, users.ids)), seen, tables["users"]
+            )
+        schemas, rows = inspect_tables(self.model, tables)
+        saved = TrainedModel(
+            model=self.model,
+            seed=facts["seed"],
+            feedback=self.feedback,
+            repeats=facts["duplicates"],
+            shape=self.shape,
+            side_schema=self.side_schema,
+            users=tables.pop("users"),
+            items=tables.pop("items"),
+            tables=tables,
+            schemas=schemas,
+            table_rows={name: rows[name] for name in tables},
+            shared=facts["shared"],
+            training=facts.get("training", {}),
         )
-        trained = replace(trained, training=facts.get("training", {}), tables=tables, extras=self.extras)
-        return replace(checked(trained), types=self.types, repeats=facts["duplicates"]), history
+        return unflattened(saved), history
 
 
-def read_model(runner: Runner, path: str, history: bool = False) -> Saved:
-    """With `history`, also the histories that the model was saved with, if any."""
+def read_model(runner: Runner, path: str, history: bool = False) -> ModelFiles:
+    """Read a saved model and check that it is whole. `history` also reads any histories saved with it."""
     folder, description = _open(runner.spark, path)
     try:
-        tables = {name: each for name, each in description["tables"].items() if history or name != "history"}
+        tables = {
+            name: table for name, table in description["tables"].items() if history or name != "history"
+        }
         schemas = {name: StructType.fromJson(table["schema"]) for name, table in tables.items()}
         types = {role: arrow_type(schemas[name][role].dataType) for name, role in _ROLES.items()}
         model = model_class(description["name"])(**description["settings"])
         feedback, shape = Feedback(**description["feedback"]), DatasetStats(**description["shape"])
         feedback = replace(feedback, scale=feedback.scale and (feedback.scale[0], feedback.scale[1]))
-        described = {
-            role: tuple(Feature(**each) for each in found)
-            for role, found in description.get("features", {}).items()
+        features = {
+            role: tuple(Feature(**column) for column in columns)
+            for role, columns in description.get("features", {}).items()
         }
-        extras = SideData(context=tuple(description.get("context", ())), described=described)
+        side_schema = SideSchema(tuple(description.get("context", ())), features)
     except (KeyError, TypeError, ValueError) as error:
         raise DataError(f"{_DESCRIPTION} in {path} is damaged or from a newer spark-rec: {error}") from None
     sources = {}
@@ -186,7 +202,7 @@ def read_model(runner: Runner, path: str, history: bool = False) -> Saved:
             raise DataError(
                 f"{path}/{name} has {rows:,} of its {table['rows']:,} rows. Copy the model again, whole."
             )
-    return Saved(model, feedback, shape, types, description, sources, extras)
+    return ModelFiles(model, feedback, shape, types, description, sources, side_schema)
 
 
 def _open(spark: SparkSession, path: str) -> tuple[Location, dict[str, Any]]:

@@ -11,7 +11,9 @@ from spark_rec.auto import search
 from spark_rec.auto.blending import TrialErrors, TrialLists
 from spark_rec.auto.portfolio import CandidateModel
 from spark_rec.config import load_job
+from spark_rec.engine.tables import Table
 from spark_rec.evaluation.job_file import job_text
+from spark_rec.storage.ensemble_columns import flattened, unflattened
 from tests.local import EVENTS, Local
 from tests.models.test_contract_queries import audiences
 from tests.samples import random_ratings, two_tastes
@@ -82,6 +84,28 @@ def test_tiles_change_no_list(blend, monkeypatch):
 def test_the_first_dense_member_keeps_the_name_factors(blend, alone):
     assert_allclose(blend.items["factors"], alone[0].items["factors"])
     assert_allclose(blend.items["bpr_factors"], alone[2].items["factors"])
+
+
+def test_each_member_is_the_model_that_its_settings_train_alone(blend, alone):
+    for member, single in zip(blend.trained.members, alone, strict=True):
+        assert member.model == single.trained.model
+        assert Table.concat(member.items.collect()).sorted().to_arrow("id") == single.items.to_arrow("id")
+
+
+@pytest.mark.parametrize("max_history", [None, 30], ids=["all users", "long histories folded in"])
+def test_the_saved_columns_give_the_same_ensemble_back(max_history):
+    rows = pd.concat([RATINGS, pd.DataFrame({"user": 99, "item": range(45), "value": 5.0})])
+    items = pd.DataFrame({"item": range(47), "kind": [f"kind {item % 2}" for item in range(47)]})
+    fm = {"name": "fm", "settings": {"target": "likes", "rank": 2, "iterations": 2}}
+    model = sr.Auto(members=[*RANKERS[:2], fm, {"name": "friends"}], max_history=max_history)
+    local = Local(model, rows, items=items, links=[(777, 1), (2, 4)])
+    saved, before = flattened(local.trained), [local.recommend(3), local.recommend(3, ratings=rows)]
+    assert list(saved.tables) == ["fm_features"]
+    assert ("ials_likes" in saved.schemas["items"].columns) == bool(max_history)
+    local.trained = unflattened(saved)
+    assert flattened(local.trained).shared == saved.shared
+    assert_frame_equal(local.recommend(3), before[0], check_exact=True)
+    assert_frame_equal(local.recommend(3, ratings=rows), before[1], check_exact=True)
 
 
 def test_folding_in_the_same_histories_gives_the_same_answers():

@@ -7,7 +7,7 @@ import pytest
 import spark_rec as sr
 from spark_rec.engine.dataflow import Source
 from spark_rec.engine.threads import ThreadEngine
-from spark_rec.storage.saved import Saved, describe, model_tables
+from spark_rec.storage.saved import ModelFiles, describe, model_tables
 from tests.local import EVENTS, Local, cells, history
 from tests.samples import shop_events
 
@@ -72,8 +72,14 @@ def test_a_saved_history_gives_the_same_lists(marked):
     summaries = {name: output.summary for name, output in outputs.items()}
     description = describe(trained) | {"shared": trained.shared, "tables": summaries}
     sources = {name: Source(own) for name, own in chunks.items()}
-    saved = Saved(
-        trained.model, trained.feedback, trained.shape, trained.types, description, sources, trained.extras
+    saved = ModelFiles(
+        trained.model,
+        trained.feedback,
+        trained.shape,
+        trained.types,
+        description,
+        sources,
+        trained.side_schema,
     )
     local.trained, local.seen = saved.restore(local.engine)
     pd.testing.assert_frame_equal(local.recommend(explain=True), before)

@@ -223,8 +223,8 @@ def test_ranges_follow_the_defaults_and_the_bounds():
 @pytest.mark.parametrize("name", [name for name in REGISTRY if ranges_of(model_class(name))])
 def test_every_model_accepts_the_ends_of_its_ranges_and_starts_at_its_defaults(name):
     records, kind = history(situated(ROWS, ["day"])).records(ThreadEngine(1, 1 << 30)), model_class(name)
-    extras = extra_tables(links=[(0, 1), (1, 2)], context=["day"]).blocks(records)
-    data = Dataset.of(records, STARS, extras).with_side_data(kind.uses)
+    side_data = extra_tables(links=[(0, 1), (1, 2)], context=["day"]).blocks(records)
+    data = Dataset.of(records, STARS, side_data).with_side_data(kind.uses)
     space = search_space(kind(), filled := kind().with_defaults(data))
     assert kind(**space.defaults).with_defaults(data) == filled
     for key, each in space.distributions.items():

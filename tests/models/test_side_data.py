@@ -33,8 +33,8 @@ class Witness(Model):
         SEEN.update(data=data)
         return Parameters(_zeros(data.users), _zeros(data.items))
 
-    def fold_in(self, history, trained):
-        SEEN.update(history=history, extras=trained.extras)
+    def fold_in(self, history, trained, side_data):
+        SEEN.update(history=history, side_data=side_data)
         return _zeros(history)
 
     def fold_in_items(self, features, trained):
@@ -50,9 +50,9 @@ def ids(blocked):
 def test_links_are_cleaned_and_counted(blocks):
     links = [(1, 2, 1), (1, 2, 3), (1, 1, 1), (2, 77, 1), (9, 1, 2), (3, 1, -1)]
     model = Local(Witness(), RATINGS, links=links, blocks=blocks)
-    assert cells(SEEN["data"].extras.links) == {(1, 2): 3, (9, 1): 2}
+    assert cells(SEEN["data"].side_data.links) == {(1, 2): 3, (9, 1): 2}
     assert ids(SEEN["data"].users) == ids(SEEN["data"].history) == [1, 2, 3, 9]
-    assert model.trained.extras.counts["input.links"] == {
+    assert model.side_data.counts["input.links"] == {
         "links": 2,
         "self_links": 1,
         "links_without_positive_weight": 1,
@@ -91,7 +91,7 @@ ITEMS = pd.DataFrame(
 @pytest.mark.parametrize("blocks", [1, 3])
 def test_features_are_scaled_and_lone_values_dropped(blocks):
     model = Local(Witness(), RATINGS, items=ITEMS, blocks=blocks)
-    assert cells(SEEN["data"].extras.items) == pytest.approx(
+    assert cells(SEEN["data"].side_data.items) == pytest.approx(
         {
             ("a", "item.genres=x"): 0.5**0.5,
             ("a", "item.genres=y"): 0.5**0.5,
@@ -102,16 +102,16 @@ def test_features_are_scaled_and_lone_values_dropped(blocks):
         }
     )
     counts = {"ids": 3, "ids_without_ratings": 1, "rated_ids_without_features": 1, "skipped": {}}
-    assert model.trained.extras.counts == {"input.items": counts}
+    assert model.side_data.counts == {"input.items": counts}
     assert model.items.ids.to_pylist() == ["a", "b", "c", "new"]
-    assert Table.concat(model.trained.extras.titles.collect()).sorted()["title"].to_pylist() == [
+    assert Table.concat(model.side_data.titles.collect()).sorted()["title"].to_pylist() == [
         "A",
         "B",
         "N",
     ]
 
 
-def test_a_model_that_uses_no_extras_sees_none_of_their_ids():
+def test_a_model_that_uses_no_side_data_sees_none_of_their_ids():
     model = Local(Baseline(), RATINGS, items=ITEMS, links=[(9, 1)])
     assert model.items.ids.to_pylist() == ["a", "b", "c"]
     assert model.users.ids.to_pylist() == [1, 2, 3]
@@ -134,7 +134,7 @@ def test_folding_in_takes_given_links_before_saved_ones():
     later = model.given(links=[(2, 1), (3, 2), (8, 3), (8, 99)])
     assert sorted(later.lists(1, ratings=RATINGS)) == [1, 2, 3, 8]
     assert sorted(later.lists(1, ratings=RATINGS[:3])) == [1, 2]
-    assert cells(SEEN["extras"].links) == {(1, 2): 1, (2, 1): 1, (8, 3): 1}
+    assert cells(SEEN["side_data"].links) == {(1, 2): 1, (2, 1): 1, (8, 3): 1}
     assert ids(SEEN["history"]) == [1, 2, 8]
 
 
@@ -147,7 +147,7 @@ def test_a_pair_in_two_contexts_is_no_repeat(blocks, chunks):
     Local(Witness(), rows, context=["place"], blocks=blocks, chunks=chunks)
     found = {
         (block.ids[row].as_py(), context): value
-        for block in SEEN["data"].extras.context_interactions.collect()
+        for block in SEEN["data"].side_data.context_interactions.collect()
         for row, context, value in zip(
             block.matrix.entry_rows(), block.contexts.to_pylist(), block.matrix.data, strict=True
         )

@@ -73,7 +73,7 @@ ITERATIVE = {
 
 
 def stopping_at(monkeypatch, epoch):
-    monkeypatch.setattr("spark_rec.models.trained.validate", lambda *_: {"best": epoch})
+    monkeypatch.setattr("spark_rec.models.training.validate", lambda *_: {"best": epoch})
 
 
 @pytest.mark.parametrize("label", ITERATIVE)

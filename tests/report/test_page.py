@@ -95,7 +95,7 @@ def test_any_metrics_and_split_make_a_page(settings):
 )
 def test_a_run_shows_what_its_side_tables_lost(table, title):
     fitted = Local(model_class("popular")(), ROWS, links=[(0, 0), (0, 1), (1, 999)])
-    fitted.trained.extras.counts["input.links"]["skipped"] = {"no user": {"rows": 3, "samples": [", 8"]}}
+    fitted.side_data.counts["input.links"]["skipped"] = {"no user": {"rows": 3, "samples": [", 8"]}}
     settings = load_job(None).model_dump(mode="json")
     manifest = {
         "model": describe(fitted.trained),
@@ -107,7 +107,7 @@ def test_a_run_shows_what_its_side_tables_lost(table, title):
     text = Parsed(
         run_page(
             manifest | table | {"run_id": "first"},
-            UserSampler(1, 0).of_run(fitted.trained, fitted.seen, table),
+            UserSampler(1, 0).of_run(fitted.trained, fitted.seen, fitted.side_data, table),
         )
     ).text
     assert all(part in text for part in (title, "self links1", "input.linksno user3 , 8"))

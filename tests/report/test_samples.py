@@ -23,9 +23,9 @@ def popular(rows=ROWS, **options):
 
 def published(local, count=4, seed=0, filters=None, **settings):
     output = local.answer("recommendations", RecommendSettings(**settings), filters or Filters())
-    return UserSampler(count, seed).of_run(local.trained, local.seen, {"recommendations": output}), to_pandas(
-        output
-    )
+    return UserSampler(count, seed).of_run(
+        local.trained, local.seen, local.side_data, {"recommendations": output}
+    ), to_pandas(output)
 
 
 def names(sample_data):
@@ -45,7 +45,7 @@ def test_lists_and_reasons_are_the_models_own(name):
         reasons = [list(map(str, ids[:2])) for ids in rows["because"]] if "because" in rows else [[]] * 10
         assert [listed.because for listed in user.listed] == reasons
     # `train` has no table to take them from.
-    assert UserSampler(4, 0).of_run(local.trained, local.seen, {}) == sample_data
+    assert UserSampler(4, 0).of_run(local.trained, local.seen, local.side_data, {}) == sample_data
 
 
 def test_the_sample_follows_the_seed_and_not_the_blocks():

@@ -13,13 +13,13 @@ import numpy as np
 from pydantic import Field
 
 from spark_rec.dataset.dataset import Dataset
+from spark_rec.dataset.side_data import SideData
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.half_step import Rows, Side, Solved, half_step, measured_half_step
 from spark_rec.engine.tables import column_of, ids_of
 from spark_rec.kernels.sparse import Csr, recode
-from spark_rec.models.base import Learned, Parameters
-from spark_rec.models.trained import TrainedModel
+from spark_rec.models.base import BlockedColumns, Parameters, TrainedModel
 from spark_rec.models.training import Epoch, Initializer, Iterative, zeros
 from spark_rec.ranges import Around
 
@@ -48,7 +48,7 @@ class Baseline(Iterative):
                 Parameters({"bias": users}, {"bias": items}, {"mean": data.shape.mean}),
             )
 
-    def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
+    def fold_in(self, history: Blocked[Block], trained: TrainedModel, side_data: SideData) -> BlockedColumns:
         side = Side.of(history, ids_of(trained.items), 1)
         solver = _Biases(trained.shared["mean"], self.reg)
         return {"bias": half_step(side, solver, zeros(side), column_of(trained.items, "bias"))}

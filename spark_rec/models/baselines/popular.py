@@ -1,10 +1,10 @@
 """Popularity: an item's score is the number of users who like it."""
 
 from spark_rec.dataset.dataset import Dataset
+from spark_rec.dataset.side_data import SideData
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked
-from spark_rec.models.base import Learned, Model, Parameters
-from spark_rec.models.trained import TrainedModel
+from spark_rec.models.base import BlockedColumns, Model, Parameters, TrainedModel
 from spark_rec.ranking.scorers.dense import popularity
 from spark_rec.ranking.scorers.protocols import Scorer
 
@@ -20,7 +20,7 @@ class Popular(Model):
         """Every model's item table has the counts already, for the fallback."""
         return Parameters()
 
-    def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
+    def fold_in(self, history: Blocked[Block], trained: TrainedModel, side_data: SideData) -> BlockedColumns:
         return {}
 
     def scorer(self, trained: TrainedModel) -> Scorer:

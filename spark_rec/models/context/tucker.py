@@ -22,13 +22,14 @@ import pyarrow as pa
 from pydantic import Field
 
 from spark_rec.dataset.dataset import Dataset
+from spark_rec.dataset.side_data import SideData
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.half_step import Rows
 from spark_rec.engine.routing import lookup
 from spark_rec.engine.tables import Table
 from spark_rec.kernels.sparse import Csr
-from spark_rec.models.base import Learned
+from spark_rec.models.base import BlockedColumns, TrainedModel
 from spark_rec.models.context.sgd import TuckerTrainer
 from spark_rec.models.context.tensor import ContextVectors, context_term, rows_in_context
 from spark_rec.models.factorization.penalized import DEFAULT_PENALTY, SGD_RATE, Penalized
@@ -36,7 +37,6 @@ from spark_rec.models.factorization.scaling import Scaler
 from spark_rec.models.factorization.solvers.least_squares import least_squares
 from spark_rec.models.factorization.solvers.sgd import RatingObjective
 from spark_rec.models.fm.inputs import ContextRecords
-from spark_rec.models.trained import TrainedModel
 from spark_rec.models.training import Epoch, Initializer
 from spark_rec.ranges import Around
 from spark_rec.ranking.scorers.protocols import Scorer, Scores
@@ -74,7 +74,7 @@ class Tucker(Penalized):
     def with_defaults(self, data: Dataset) -> Self:
         """Where pairs are rated again and again, what is peculiar to a pair is worth learning."""
         ratings = map_blocks(
-            lambda block: len(block.matrix.indices), data.extras.context_interactions
+            lambda block: len(block.matrix.indices), data.side_data.context_interactions
         ).total()
         shrinkage = max(DEFAULT_PENALTY.shrinkage * (data.shape.interactions / ratings) ** 2, 1.0)
         model = super(Tucker, self.fill_defaults(shrinkage=shrinkage)).with_defaults(data)
@@ -85,16 +85,16 @@ class Tucker(Penalized):
         return model.model_copy(update={"context_rank": None})
 
     def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
-        assert data.extras.context_interactions is not None
-        records = ContextRecords.of(data.extras.context_interactions, data.extras.context)
+        assert data.side_data.context_interactions is not None
+        records = ContextRecords.of(data.side_data.context_interactions, data.side_data.context)
         objective = RatingObjective.linear(self.width, self.penalty, self.learning_rate, data.shape)
         trainer = TuckerTrainer(objective, self.context_rank or 0, self.context_reg, records, origin, seed)
         return trainer.train(data, origin, self.iterations, seed)
 
-    def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
+    def fold_in(self, history: Blocked[Block], trained: TrainedModel, side_data: SideData) -> BlockedColumns:
         """Return each user's exact optimum. With the rest fixed, a prediction is linear in their row."""
         records, scaler = (
-            trained.extras.context_interactions,
+            side_data.context_interactions,
             Scaler(trained.shared["mean"], trained.shape.spread),
         )
         assert records is not None
@@ -163,7 +163,7 @@ def _core(trained: TrainedModel) -> np.ndarray:
 
 
 def _context_vectors(contexts: Blocked[pa.Array], trained: TrainedModel) -> Blocked[ContextVectors]:
-    return ContextVectors.of(contexts, trained.extras.context, trained.tables["contexts"])
+    return ContextVectors.of(contexts, trained.context, trained.tables["contexts"])
 
 
 def _vectors_of(items: Blocked[pa.Array], trained: TrainedModel) -> Blocked[Table]:

@@ -16,10 +16,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from spark_rec.dataset.dataset import Dataset
+from spark_rec.dataset.side_data import SideData
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked
 from spark_rec.errors import ConfigError
-from spark_rec.models.base import MAX_RANK, Learned
+from spark_rec.models.base import MAX_RANK, BlockedColumns, TrainedModel
 from spark_rec.models.cost import Workload
 from spark_rec.models.factorization.penalized import SGD_RATE, Penalized
 from spark_rec.models.factorization.scaling import Scaler
@@ -27,7 +28,6 @@ from spark_rec.models.factorization.solvers.batch_gradient import descend
 from spark_rec.models.factorization.solvers.gibbs import sample
 from spark_rec.models.factorization.solvers.least_squares import Penalty, alternate, solve_new_users
 from spark_rec.models.factorization.solvers.sgd import RatingObjective, RatingTrainer
-from spark_rec.models.trained import TrainedModel
 from spark_rec.models.training import Epoch, Initializer
 from spark_rec.ranges import Around
 
@@ -105,7 +105,7 @@ class BiasedMF(Penalized):
             return alternate(data, data.history, scaler, start, self.penalty, self.rank)
         return descend(data, scaler, start, self.penalty, self.rank, rate)
 
-    def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
+    def fold_in(self, history: Blocked[Block], trained: TrainedModel, side_data: SideData) -> BlockedColumns:
         """Return each user's exact optimum, whichever solver found the items."""
         penalty = Penalty(0, 0, 0) if self.solver == "gibbs" else self.penalty
         scaler, precision = (

@@ -12,9 +12,8 @@ from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.routing import lookup
 from spark_rec.engine.tables import Table, attach
 from spark_rec.kernels.sparse import recode
-from spark_rec.models.base import Parameters
+from spark_rec.models.base import Parameters, TrainedModel
 from spark_rec.models.baselines.baseline import Baseline
-from spark_rec.models.trained import TrainedModel
 from spark_rec.ranking.scorers.dense import DenseScorer
 from spark_rec.ranking.scorers.protocols import Scorer
 

@@ -18,6 +18,7 @@ from pydantic import Field
 
 from spark_rec.dataset.dataset import Dataset, DatasetStats
 from spark_rec.dataset.feedback import Feedback
+from spark_rec.dataset.side_data import SideData
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.half_step import Rows, Side, Solved, measured_half_step
@@ -25,12 +26,11 @@ from spark_rec.engine.tables import ids_of
 from spark_rec.kernels.hashing import random_rows
 from spark_rec.kernels.least_squares.normal_equations import gram
 from spark_rec.kernels.least_squares.products import Products
-from spark_rec.models.base import MAX_RANK, Learned, Parameters
+from spark_rec.models.base import MAX_RANK, BlockedColumns, Parameters, TrainedModel
 from spark_rec.models.factorization.centering import mean_vector_scorer, with_mean_vectors
 from spark_rec.models.factorization.scaling import Scaler
 from spark_rec.models.factorization.solvers.least_squares import Penalty
 from spark_rec.models.factorization.solvers.row_problems import GradientSolver
-from spark_rec.models.trained import TrainedModel
 from spark_rec.models.training import Epoch, Initializer, Iterative, zeros
 from spark_rec.ranges import Around
 from spark_rec.ranking.scorers.protocols import Scorer
@@ -74,7 +74,7 @@ class NMF(Iterative):
             loss = map_blocks(penalty.loss, item_side.rows, items, reached, count)
             yield Epoch(loss, partial(_parameters, scaler, users, items))
 
-    def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
+    def fold_in(self, history: Blocked[Block], trained: TrainedModel, side_data: SideData) -> BlockedColumns:
         """Start from the mean user, and take at least 50 updates in one round."""
         scaler = _scaler(trained.feedback, trained.shape)
         side = Side.of(scaler.ratings(history), ids_of(trained.items), self.rank)

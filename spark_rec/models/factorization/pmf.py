@@ -14,15 +14,15 @@ from functools import partial
 from typing import Literal
 
 from spark_rec.dataset.dataset import Dataset
+from spark_rec.dataset.side_data import SideData
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked
-from spark_rec.models.base import Learned, Parameters
+from spark_rec.models.base import BlockedColumns, Parameters, TrainedModel
 from spark_rec.models.factorization.centering import Residuals, with_mean_vectors
 from spark_rec.models.factorization.probabilistic import Probabilistic
 from spark_rec.models.factorization.scaling import Scaler
 from spark_rec.models.factorization.solvers.least_squares import Penalty, alternate, solve_new_users
 from spark_rec.models.factorization.solvers.sgd import RatingTrainer
-from spark_rec.models.trained import TrainedModel
 from spark_rec.models.training import Epoch, Initializer
 
 
@@ -52,7 +52,7 @@ class PMF(Probabilistic):
         learned = residuals.restored(epoch.learned()) if residuals else epoch.learned()
         return with_mean_vectors(learned) if self.center == "none" else learned
 
-    def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
+    def fold_in(self, history: Blocked[Block], trained: TrainedModel, side_data: SideData) -> BlockedColumns:
         if self.logistic:
             trainer = RatingTrainer(self.logistic_objective(trained.feedback, trained.shape))
             return trainer.fold_in(history, trained, self.iterations)

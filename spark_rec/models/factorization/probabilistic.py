@@ -9,14 +9,13 @@ from pydantic import Field
 from spark_rec.dataset.dataset import Dataset, DatasetStats
 from spark_rec.dataset.feedback import Feedback
 from spark_rec.kernels.sgd.ratings import Rates
-from spark_rec.models.base import MAX_RANK
+from spark_rec.models.base import MAX_RANK, TrainedModel
 from spark_rec.models.factorization.centering import Center, mean_vector_scorer
 from spark_rec.models.factorization.logistic_scorer import Logistic
 from spark_rec.models.factorization.penalized import DEFAULT_PENALTY, SGD_RATE
 from spark_rec.models.factorization.scaling import Scaler
 from spark_rec.models.factorization.solvers.least_squares import Penalty
 from spark_rec.models.factorization.solvers.sgd import RatingObjective, RatingStep
-from spark_rec.models.trained import TrainedModel
 from spark_rec.models.training import Iterative
 from spark_rec.ranges import Around
 from spark_rec.ranking.scorers.dense import DenseScorer

@@ -14,7 +14,7 @@ from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.ids import keys_of
 from spark_rec.engine.tables import Table
 from spark_rec.kernels.hashing import random_rows
-from spark_rec.models.base import Learned, Parameters
+from spark_rec.models.base import BlockedColumns, Parameters
 from spark_rec.models.training import Initializer
 
 Pair = tuple[Blocked[np.ndarray], Blocked[np.ndarray]]
@@ -40,7 +40,7 @@ class Scaler:
         factors = saved["factors"][:, :rank] / np.float32(self.spread**0.5)
         return np.column_stack([factors, saved["bias"] / np.float32(self.spread)]) if self.biased else factors
 
-    def columns(self, rows: Blocked[np.ndarray]) -> Learned:
+    def columns(self, rows: Blocked[np.ndarray]) -> BlockedColumns:
         root, spread = np.float32(self.spread**0.5), np.float32(self.spread)
         if not self.biased:
             return {"factors": map_blocks(lambda part: part * root, rows)}

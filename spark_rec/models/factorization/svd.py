@@ -14,6 +14,7 @@ import numpy as np
 from pydantic import Field
 
 from spark_rec.dataset.dataset import Dataset
+from spark_rec.dataset.side_data import SideData
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, all_reduce, map_blocks
 from spark_rec.engine.half_step import Rows, Side, half_step
@@ -21,9 +22,8 @@ from spark_rec.engine.tables import column_of, ids_of
 from spark_rec.kernels.least_squares.normal_equations import gram
 from spark_rec.kernels.least_squares.products import times
 from spark_rec.kernels.sparse import Csr
-from spark_rec.models.base import MAX_RANK, Learned, Parameters
+from spark_rec.models.base import MAX_RANK, BlockedColumns, Parameters, TrainedModel
 from spark_rec.models.factorization.centering import Center, Residuals, mean_vector_scorer, with_mean_vectors
-from spark_rec.models.trained import TrainedModel
 from spark_rec.models.training import Epoch, Initializer, Iterative, random_factors, zeros
 from spark_rec.ranges import Around
 from spark_rec.ranking.scorers.protocols import Scorer
@@ -86,7 +86,7 @@ class SVD(Iterative):
         learned = residuals.restored(learned)
         return with_mean_vectors(learned) if self.center == "none" else learned
 
-    def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
+    def fold_in(self, history: Blocked[Block], trained: TrainedModel, side_data: SideData) -> BlockedColumns:
         residuals = Residuals.of_new(history, trained, self.center)
         side = Side.of(residuals.ratings, ids_of(trained.items), self.width)
         users = half_step(side, _Product(), zeros(side, self.width), column_of(trained.items, "factors"))

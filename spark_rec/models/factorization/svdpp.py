@@ -18,6 +18,7 @@ import numpy as np
 from pydantic import Field
 
 from spark_rec.dataset.dataset import Dataset
+from spark_rec.dataset.side_data import SideData
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.merging import LocalUpdate, merge_back
@@ -26,7 +27,7 @@ from spark_rec.engine.tables import Table, column_of
 from spark_rec.kernels.lanes import padded
 from spark_rec.kernels.least_squares.products import times
 from spark_rec.kernels.sgd.ratings import train_implicit
-from spark_rec.models.base import Learned, Parameters
+from spark_rec.models.base import BlockedColumns, Parameters, TrainedModel
 from spark_rec.models.factorization.penalized import SGD_RATE, Penalized
 from spark_rec.models.factorization.scaling import Scaler
 from spark_rec.models.factorization.solvers.least_squares import solve_new_users
@@ -36,7 +37,6 @@ from spark_rec.models.sgd import (
     SGDState,
     shuffled,
 )
-from spark_rec.models.trained import TrainedModel
 from spark_rec.models.training import Epoch, Initializer
 from spark_rec.ranges import Around
 
@@ -56,7 +56,7 @@ class SVDpp(Penalized):
     def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
         return SVDppTrainer(self, data, origin).train(data, origin, self.iterations, seed)
 
-    def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
+    def fold_in(self, history: Blocked[Block], trained: TrainedModel, side_data: SideData) -> BlockedColumns:
         return self.solve_users(history, trained, self.rated_sums(history, trained))
 
     def rated_sums(self, history: Blocked[Block], trained: TrainedModel) -> Blocked[np.ndarray]:
@@ -66,7 +66,7 @@ class SVDpp(Penalized):
 
     def solve_users(
         self, history: Blocked[Block], trained: TrainedModel, anchors: Blocked[np.ndarray]
-    ) -> Learned:
+    ) -> BlockedColumns:
         """Return the users' exact optimum, with the penalty on their factors' distance from `anchors`."""
         scaler = Scaler(trained.shared["mean"], trained.shape.spread)
         anchors = map_blocks(np.pad, anchors, ((0, 0), (0, 1)))

@@ -1,4 +1,4 @@
-"""From the rows in training to the saved model."""
+"""Turning the rows that training works on into the parameters that are saved."""
 
 from dataclasses import replace
 
@@ -21,7 +21,7 @@ def parameters(inputs: FMInputs, rows: FMParameters) -> Parameters:
 
 
 def sampled_parameters(inputs: FMInputs, average: SampleAverage, ratings: HalfSteps) -> Parameters:
-    """The averaged machine, and the prior under which a least-squares fold-in best mimics it."""
+    """Return the averaged machine, and the prior under which a least-squares fold-in best mimics it."""
     rows = FMParameters(*average.rows())
     slopes, _ = ratings.users(map_blocks(GradientProblem, rows.users), rows)
     rows, shift, met = _centered(inputs, rows)
@@ -38,7 +38,7 @@ def sampled_parameters(inputs: FMInputs, average: SampleAverage, ratings: HalfSt
 
 
 def _means(tables: list[Blocked[Table]], parts: list[Blocked[np.ndarray]]) -> np.ndarray:
-    """The mean row of each part, over the owners that have a history. Costs a query."""
+    """Return the mean row of each part, over the users or items that have a history. This costs a query."""
 
     def sums(table: Table, rows: np.ndarray) -> np.ndarray:
         counted = rows[has_history(table)]
@@ -52,9 +52,10 @@ def _means(tables: list[Blocked[Table]], parts: list[Blocked[np.ndarray]]) -> np
 
 
 def _centered(inputs: FMInputs, rows: FMParameters) -> tuple[FMParameters, float, np.ndarray]:
-    """The same scores less a shift, from fields that average zero: an unknown id counts as a typical one.
+    """Center each field on zero, so that an unknown id counts as a typical one.
 
-    Also gives the sum of the mean factors that a user meets, which centering moves into the user's bias.
+    Return the rows, the shift that restores their scores, and the sum of the mean factors that multiply a
+    user's, which centering moves into the user's bias.
     """
     user, item = _means(list(inputs.tables), [rows.users, rows.items])
     values = inputs.records.values
@@ -73,7 +74,7 @@ def _centered(inputs: FMInputs, rows: FMParameters) -> tuple[FMParameters, float
 
 
 def _field_sums(vocabulary: Table, rows: np.ndarray, fields: int) -> np.ndarray:
-    """Of the rows and then of ones, each counted by its size."""
+    """Return each field's sum of rows and then of ones, with each feature weighted by its size."""
     return by_field(
         vocabulary, np.column_stack([rows, np.ones(len(rows))]) * vocabulary["size"][:, None], fields
     )

@@ -75,7 +75,7 @@ class FMInputs:
     def of(
         cls, data: Dataset, scaler: Scaler, rank: int, records: ContextRecords, users: Blocked[Block]
     ) -> "FMInputs":
-        items = data.extras.items or map_blocks(featureless, ids_of(data.items))
+        items = data.side_data.items or map_blocks(featureless, ids_of(data.items))
         sides = (
             Features.of(users, map_blocks(has_history, data.users)),
             Features.of(items, map_blocks(has_history, data.items)),

@@ -3,7 +3,7 @@ the values of its context, and it scores
 
     mean + sum of w_j x_j + sum over j < l of (v_j . v_l) x_j x_l
 
-The features fall into three parties, each with a sum S of its vectors and a sum a of its own terms, so that
+The features fall into three groups, each with a sum S of its vectors and a sum a of its own terms, so that
 
     score = mean + a_user + a_item + a_context + S_user . S_item + (S_user + S_item) . S_context
 
@@ -23,23 +23,23 @@ from pydantic import Field
 
 from spark_rec.dataset.dataset import Dataset, only_likes
 from spark_rec.dataset.recency import recency
+from spark_rec.dataset.side_data import SideData
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.tables import column_of
-from spark_rec.models.base import MAX_RANK, Learned
+from spark_rec.models.base import MAX_RANK, BlockedColumns, TrainedModel
 from spark_rec.models.cost import Workload
 from spark_rec.models.factorization.biased_mf import BiasedMF
 from spark_rec.models.factorization.penalized import Penalized
 from spark_rec.models.factorization.scaling import Scaler
 from spark_rec.models.factorization.solvers.least_squares import Penalty
+from spark_rec.models.fm import serving
 from spark_rec.models.fm.als_gibbs import alternate, sample
 from spark_rec.models.fm.inputs import ContextRecords, FMInputs, user_features
-from spark_rec.models.fm.serving import Served
 from spark_rec.models.fm.sgd import FMSGD
 from spark_rec.models.implicit.bpr import BPR
 from spark_rec.models.sgd import fold_in_schedule
 from spark_rec.models.target import Targeted
-from spark_rec.models.trained import TrainedModel
 from spark_rec.models.training import Epoch, Initializer
 from spark_rec.ranges import Around
 from spark_rec.ranking.scorers.protocols import Scorer, Scores
@@ -55,7 +55,7 @@ _FEATURE_SHRINKAGE = {"ratings": 10.0, "likes": 400.0}
 _PAIRWISE_START = 0.13  # of the usual length of a fresh vector, so that the strongest tastes grow first
 _SMALL_TABLE = 50_000  # interactions, up to which a context is sampled thoroughly, since that takes seconds
 _THOROUGH = {"rank": 32, "iterations": 200}
-_CONTEXT_RANKS = 4  # times the rank, for an average that holds the products of three parties
+_CONTEXT_RANKS = 4  # times the rank, for an average that holds the products of three groups
 
 
 class FM(Targeted, Penalized):
@@ -118,7 +118,7 @@ class FM(Targeted, Penalized):
         return self._ids_only().cost(replace(workload, rows=workload.rows * (1 + 2 * self.rated_items)))
 
     def with_defaults(self, data: Dataset) -> Self:
-        """Those of the model that this one is with ids alone."""
+        """Take the defaults of `bpr` or `biased-mf`, which this model equals when it has only ids."""
         fading = data.feedback.half_life
         model = self.fill_defaults(
             target="ratings" if data.feedback.kind == "ratings" and not fading else "likes"
@@ -130,13 +130,13 @@ class FM(Targeted, Penalized):
         for key in _OWN[other]:
             if getattr(self, key) != type(self).model_fields[key].default:
                 log.warning("model.%s has no effect when fm learns from %s.", key, model.target)
-        if model.sampled and data.extras.context:
+        if model.sampled and data.side_data.context:
             if data.shape.interactions <= _SMALL_TABLE:
                 model = model.fill_defaults(**_THOROUGH)
             rank = model.rank or super().width
             model = model.fill_defaults(saved_rank=min(_CONTEXT_RANKS * rank, 2 * MAX_RANK))
-        settled = model._ids_only().with_defaults(data)
-        return model.fill_defaults(**{key: getattr(settled, key) for key in model._keys()})
+        plain = model._ids_only().with_defaults(data)
+        return model.fill_defaults(**{key: getattr(plain, key) for key in model._keys()})
 
     def _keys(self) -> tuple[str, ...]:
         return *_SHARED, *_OWN[self.learns]
@@ -148,16 +148,16 @@ class FM(Targeted, Penalized):
 
     def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
         assert self.rank and self.feature_shrinkage
-        likes, extras = self.target == "likes", data.extras
+        likes, side_data = self.target == "likes", data.side_data
         scaler = Scaler(0.0, 1.0) if likes else Scaler(data.shape.mean, data.shape.spread)
-        blocks = extras.context_interactions or data.history
+        blocks = side_data.context_interactions or data.history
         records = ContextRecords.of(
             map_blocks(recency, map_blocks(only_likes, blocks, data.feedback))
             if likes
             else scaler.ratings(blocks),
-            extras.context,
+            side_data.context,
         )
-        users = user_features(extras.users, data.likes() if likes else data.history, self.rated_items)
+        users = user_features(side_data.users, data.likes() if likes else data.history, self.rated_items)
         inputs = FMInputs.of(data, scaler, self.rank, records, users)
         rows = inputs.start(origin, seed, _PAIRWISE_START if likes else 1.0)
         if likes or self.solver == "sgd":
@@ -171,25 +171,26 @@ class FM(Targeted, Penalized):
         negatives = (self.negatives or 1) if self.target == "likes" else 0
         return FMSGD(self.penalty, self.learning_rate, self.iterations, negatives)
 
-    def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
-        """Each user starts from their features. Ratings are then solved exactly, and likes take steps."""
-        served, likes = Served(trained), self.target == "likes"
+    def fold_in(self, history: Blocked[Block], trained: TrainedModel, side_data: SideData) -> BlockedColumns:
+        """Start each user from their features. Then solve for ratings exactly, or take steps on likes."""
+        likes, in_context = self.target == "likes", side_data.context_interactions
         rated = map_blocks(only_likes, history, trained.feedback) if likes else history
-        newcomers = served.newcomers(user_features(trained.extras.users, rated, self.rated_items), 0)
-        anchors = column_of(newcomers, "rows")
-        if not likes:
-            return served.columns(served.least_squares(history, anchors, self.penalty), newcomers)
-        epochs, negatives = fold_in_schedule(self.iterations, self._descent().negatives)
-        descent = replace(self._descent(), epochs=epochs, negatives=negatives)
-        return served.columns(served.pairwise(history, anchors, descent, self.width), newcomers)
+        cold = serving.cold_start(trained, user_features(side_data.users, rated, self.rated_items), 0)
+        anchors = column_of(cold, "rows")
+        if likes:
+            epochs, negatives = fold_in_schedule(self.iterations, self._descent().negatives)
+            descent = replace(self._descent(), epochs=epochs, negatives=negatives)
+            rows = serving.fold_in_likes(trained, in_context or history, anchors, descent)
+        else:
+            rows = serving.fold_in_ratings(trained, history, in_context, anchors, self.penalty)
+        return serving.saved_columns(trained, rows, cold)
 
-    def fold_in_items(self, features: Blocked[Block], trained: TrainedModel) -> Learned:
-        served = Served(trained)
-        newcomers = served.newcomers(features, 1)
-        return served.columns(column_of(newcomers, "rows"), newcomers)
+    def fold_in_items(self, features: Blocked[Block], trained: TrainedModel) -> BlockedColumns:
+        cold = serving.cold_start(trained, features, 1)
+        return serving.saved_columns(trained, column_of(cold, "rows"), cold)
 
     def scorer(self, trained: TrainedModel) -> Scorer:
-        return Served(trained).scorer()
+        return serving.dense_scorer(trained)
 
     def scores(
         self,
@@ -198,4 +199,6 @@ class FM(Targeted, Penalized):
         items: Blocked[pa.Array],
         contexts: Blocked[pa.Array] | None,
     ) -> Blocked[Scores]:
-        return Served(trained).scores(users, items, contexts)
+        if contexts is None or not trained.context:
+            return self.scorer(trained).score(users, items)
+        return serving.scores_in_context(trained, users, items, contexts)

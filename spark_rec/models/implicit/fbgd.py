@@ -20,6 +20,7 @@ from pydantic import Field
 
 from spark_rec.dataset.dataset import Dataset, only_likes
 from spark_rec.dataset.recency import recency
+from spark_rec.dataset.side_data import SideData
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.half_step import Rows, Side, Solved, half_step, measured_half_step
@@ -28,9 +29,8 @@ from spark_rec.kernels.least_squares.conjugate_gradient import solve_rows
 from spark_rec.kernels.least_squares.normal_equations import gram, row_equations, solve_equations
 from spark_rec.kernels.least_squares.squared_errors import entry_gradients
 from spark_rec.kernels.sparse import Csr
-from spark_rec.models.base import MAX_RANK, Learned, Parameters
+from spark_rec.models.base import MAX_RANK, BlockedColumns, Parameters, TrainedModel
 from spark_rec.models.implicit.ials import IALS
-from spark_rec.models.trained import TrainedModel
 from spark_rec.models.training import Epoch, Initializer, Iterative, random_factors, zeros
 from spark_rec.ranges import Around, Between
 
@@ -100,7 +100,7 @@ class FBGD(Iterative):
                 partial(parameters, users, items, last),
             )
 
-    def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
+    def fold_in(self, history: Blocked[Block], trained: TrainedModel, side_data: SideData) -> BlockedColumns:
         assert self.reg is not None
         likes = map_blocks(recency, map_blocks(only_likes, history, trained.feedback))
         side = Side.of(likes, ids_of(trained.items), self.width)

@@ -18,6 +18,7 @@ import numpy as np
 from pydantic import Field
 
 from spark_rec.dataset.dataset import Dataset, only_likes
+from spark_rec.dataset.side_data import SideData
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.half_step import Rows, Side, Solved, half_step, measured_half_step
@@ -25,9 +26,8 @@ from spark_rec.engine.tables import column_of, ids_of
 from spark_rec.kernels.least_squares.conjugate_gradient import solve_rows
 from spark_rec.kernels.least_squares.normal_equations import gram, row_equations, solve_equations
 from spark_rec.kernels.sparse import Csr
-from spark_rec.models.base import MAX_RANK, Learned, Parameters
+from spark_rec.models.base import MAX_RANK, BlockedColumns, Parameters, TrainedModel
 from spark_rec.models.cost import Workload
-from spark_rec.models.trained import TrainedModel
 from spark_rec.models.training import Epoch, Initializer, Iterative, random_factors, zeros
 from spark_rec.ranges import Around, Between
 
@@ -102,7 +102,7 @@ class IALS(Iterative):
                 partial(parameters, users, items, last),
             )
 
-    def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
+    def fold_in(self, history: Blocked[Block], trained: TrainedModel, side_data: SideData) -> BlockedColumns:
         rank, shape, items = self.width, trained.shape, column_of(trained.items, "factors")
         side = Side.of(map_blocks(only_likes, history, trained.feedback), ids_of(trained.items), rank)
         solver = self._solver(trained.shared["confidence_unit"], shape.users, shape.items, trained)

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from spark_rec.dataset.dataset import Dataset, DatasetStats, only_likes
 from spark_rec.dataset.recency import recency
+from spark_rec.dataset.side_data import SideData
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.ids import keys_of
@@ -20,7 +21,7 @@ from spark_rec.kernels.hashing import mix, random_rows
 from spark_rec.kernels.lanes import LANES, padded
 from spark_rec.kernels.sgd.pairwise import BEND, BIAS, LIKES, TAIL, train_pairs
 from spark_rec.kernels.sgd.samplers import Sampler
-from spark_rec.models.base import MAX_RANK, Learned, Parameters
+from spark_rec.models.base import MAX_RANK, BlockedColumns, Parameters, TrainedModel
 from spark_rec.models.cost import Workload
 from spark_rec.models.sgd import (
     SGDPass,
@@ -31,7 +32,6 @@ from spark_rec.models.sgd import (
     sgd_epochs,
     sgd_fold_in,
 )
-from spark_rec.models.trained import TrainedModel
 from spark_rec.models.training import Epoch, Initializer, Iterative
 from spark_rec.ranges import Around
 
@@ -75,7 +75,7 @@ class Pairwise(Iterative):
         state = SGDState(strata, users, items, self.iterations, seed)
         return sgd_epochs(trainer, state, data.shape.likes * self.negatives)
 
-    def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
+    def fold_in(self, history: Blocked[Block], trained: TrainedModel, side_data: SideData) -> BlockedColumns:
         """Take the same steps from a zero vector, with the items held fixed, in fewer and longer epochs."""
         assert self.negatives
         strata, keys = self._strata(

@@ -6,12 +6,12 @@ from typing import Any
 from spark_rec.dataset.dataset import Dataset, only_likes
 from spark_rec.dataset.feedback import Feedback
 from spark_rec.dataset.recency import recency
+from spark_rec.dataset.side_data import SideData
 from spark_rec.engine.blocks import Block, transpose
 from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.list_columns import from_columns, to_columns
 from spark_rec.engine.tables import ids_of
-from spark_rec.models.base import Learned, Model, Parameters
-from spark_rec.models.trained import TrainedModel
+from spark_rec.models.base import BlockedColumns, Model, Parameters, TrainedModel
 from spark_rec.ranking.scorers.protocols import Scorer
 from spark_rec.ranking.scorers.sparse import SparseScorer, Term
 
@@ -31,7 +31,7 @@ class ItemWeights(Model):
         users, items = _user_columns(likes, data.feedback), to_columns(weights, "neighbors", "weights")
         return Parameters(users, items, {"notes": notes})
 
-    def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
+    def fold_in(self, history: Blocked[Block], trained: TrainedModel, side_data: SideData) -> BlockedColumns:
         return _user_columns(map_blocks(_binary, history, trained.feedback), trained.feedback)
 
     def scorer(self, trained: TrainedModel) -> Scorer:
@@ -40,7 +40,7 @@ class ItemWeights(Model):
         return SparseScorer((term,), ids_of(trained.items))
 
 
-def _user_columns(likes: Blocked[Block], feedback: Feedback) -> Learned:
+def _user_columns(likes: Blocked[Block], feedback: Feedback) -> BlockedColumns:
     return to_columns(map_blocks(recency, likes), "items", "values" if feedback.half_life else None)
 
 

@@ -20,19 +20,20 @@ from pydantic import Field
 from spark_rec.dataset.dataset import Dataset, DatasetStats
 from spark_rec.dataset.feedback import Feedback
 from spark_rec.dataset.recency import ageless, faded
+from spark_rec.dataset.side_data import SideData
 from spark_rec.engine.blocks import Block, transpose
 from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.list_columns import as_lists, from_columns, to_columns
 from spark_rec.engine.routing import score_on_owner
 from spark_rec.engine.tables import Table, column_of, ids_of
-from spark_rec.models.base import Learned, Parameters
+from spark_rec.models.base import BlockedColumns, Parameters, TrainedModel
 from spark_rec.models.baselines.baseline import Baseline
 from spark_rec.models.cost import Workload
 from spark_rec.models.neighbors.limits import check_work, long_row_notes, neighbors_of, without_long_rows
 from spark_rec.models.neighbors.measures import Measure, RatingAxis
 from spark_rec.models.neighbors.settings import KnnSettings
 from spark_rec.models.neighbors.voting import VotedScores, Voting
-from spark_rec.models.trained import TrainedModel, train
+from spark_rec.models.train import train
 from spark_rec.ranges import Between
 from spark_rec.ranking.ranked import RankedLists
 from spark_rec.ranking.scorers.dense import popularity
@@ -79,7 +80,7 @@ class _Knn(KnnSettings):
             learned[role] |= _neighbor_columns(comparison, measure)
         return Parameters(learned["user"], learned["item"], {"mean": data.shape.mean, "notes": notes})
 
-    def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
+    def fold_in(self, history: Blocked[Block], trained: TrainedModel, side_data: SideData) -> BlockedColumns:
         users = self._with_bias(history, trained)
         learned = self._history_columns("user", users, trained.feedback)
         if "user" in self.roles:
@@ -107,7 +108,7 @@ class _Knn(KnnSettings):
             self.center == "baseline" or self.similarity in (None, "pearson-baseline")
         )
 
-    def _history_columns(self, role: Role, axis: RatingAxis, feedback: Feedback) -> Learned:
+    def _history_columns(self, role: Role, axis: RatingAxis, feedback: Feedback) -> BlockedColumns:
         other: Role = "item" if role == "user" else "user"
         if self.target != "ratings" and other not in self.roles:
             return {}
@@ -121,7 +122,7 @@ class _Knn(KnnSettings):
     def _with_bias(self, by_user: Blocked[Block], trained: TrainedModel) -> RatingAxis:
         if not self._has_baseline:
             return RatingAxis(by_user)
-        return RatingAxis(by_user, Baseline(reg=self.reg).fold_in(by_user, trained)["bias"])
+        return RatingAxis(by_user, Baseline(reg=self.reg).fold_in(by_user, trained, SideData())["bias"])
 
     def _stored_axis(self, tables: Blocked[Table], entries: str) -> RatingAxis:
         bias = column_of(tables, "bias") if self._has_baseline else None
@@ -206,7 +207,7 @@ def _compared(axis: RatingAxis, measure: Measure, feedback: Feedback) -> RatingA
     return axis if measure.values == "ratings" else RatingAxis(map_blocks(_strengths, axis.blocks, feedback))
 
 
-def _neighbor_columns(comparison: RowComparison, measure: Measure) -> Learned:
+def _neighbor_columns(comparison: RowComparison, measure: Measure) -> BlockedColumns:
     blocks = map_blocks(RankedLists.as_block, neighbors_of(comparison, measure.neighbors))
     amplified = map_blocks(lambda block: block.with_values(measure.amplified(block.matrix.data)), blocks)
     return to_columns(amplified, "neighbors", "weights")

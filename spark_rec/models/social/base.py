@@ -17,14 +17,14 @@ from typing import Any
 import numpy as np
 
 from spark_rec.dataset.dataset import Dataset, count_by_user
+from spark_rec.dataset.side_data import SideData
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.tables import Table, attach
-from spark_rec.models.base import Learned, Parameters
+from spark_rec.models.base import BlockedColumns, Parameters, TrainedModel
 from spark_rec.models.factorization.scaling import UNSCALED
 from spark_rec.models.factorization.solvers.row_problems import by_column
 from spark_rec.models.social.links import friend_means, of_raters, raters, to_known
-from spark_rec.models.trained import TrainedModel
 from spark_rec.models.training import Epoch, Initializer, Iterative
 from spark_rec.ranking.scorers.protocols import Scorer
 
@@ -45,16 +45,16 @@ class Social(Iterative):
     @abstractmethod
     def linked_fold_in(
         self, history: Blocked[Block], links: Blocked[Block], trained: TrainedModel
-    ) -> Learned:
+    ) -> BlockedColumns:
         """Return the user columns for new histories, whose friends may be unknown to the model."""
 
     def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
-        links = _links_or_empty(data.extras.links, data.history)
+        links = _links_or_empty(data.side_data.links, data.history)
         for epoch in self.linked_epochs(data, map_blocks(of_raters, links, data.history), seed, origin):
             yield Epoch(epoch.loss, partial(_with_unrated, epoch, links, data.users))
 
-    def fold_in(self, history: Blocked[Block], trained: TrainedModel) -> Learned:
-        links = _links_or_empty(trained.extras.links, history)
+    def fold_in(self, history: Blocked[Block], trained: TrainedModel, side_data: SideData) -> BlockedColumns:
+        links = _links_or_empty(side_data.links, history)
         learned = self.linked_fold_in(history, map_blocks(of_raters, links, history), trained)
         users = attach(map_blocks(count_by_user, history, trained.feedback), learned)
         return learned | _impute_unrated(
@@ -120,7 +120,7 @@ def _fit_line(sums: np.ndarray) -> dict[str, Any]:
     return {"mean": mean.tolist(), "resemblance": np.clip(slopes, _MIN_RESEMBLANCE, 1).tolist()}
 
 
-def _impute_unrated(users: Blocked[Table], friends: Blocked[Table], line: dict[str, Any]) -> Learned:
+def _impute_unrated(users: Blocked[Table], friends: Blocked[Table], line: dict[str, Any]) -> BlockedColumns:
     def impute(table: Table, summary: Table) -> np.ndarray:
         mean, rows, unrated = np.array(line["mean"]), UNSCALED.rows(table), table["interactions"] == 0
         slopes = by_column(line["resemblance"], len(mean))

@@ -21,7 +21,7 @@ from spark_rec.engine.routing import add_back, column_route, fetch
 from spark_rec.engine.tables import Table
 from spark_rec.kernels.least_squares.products import times
 from spark_rec.kernels.sgd.ratings import BIAS
-from spark_rec.models.base import Learned
+from spark_rec.models.base import BlockedColumns, TrainedModel
 from spark_rec.models.factorization.solvers.row_problems import by_column
 from spark_rec.models.factorization.solvers.sgd import RatingObjective, RatingTrainer
 from spark_rec.models.sgd import (
@@ -30,7 +30,6 @@ from spark_rec.models.sgd import (
 )
 from spark_rec.models.social.linked_pmf import LinkedPMF
 from spark_rec.models.social.links import normalized, raters, to_known
-from spark_rec.models.trained import TrainedModel
 from spark_rec.models.training import Initializer
 from spark_rec.ranges import Around
 
@@ -50,7 +49,7 @@ class SocialMF(LinkedPMF):
 
     def linked_fold_in(
         self, history: Blocked[Block], links: Blocked[Block], trained: TrainedModel
-    ) -> Learned:
+    ) -> BlockedColumns:
         objective = self.logistic_objective(trained.feedback, trained.shape)
         saved = map_blocks(lambda table: raters(table).select("factors", "bias"), trained.users)
         links, friends = to_known(links, saved)

@@ -27,13 +27,12 @@ from spark_rec.engine.tables import Table, attach, column_of, ids_of
 from spark_rec.kernels.hashing import random_rows
 from spark_rec.kernels.sgd.ratings import BIAS, Rates
 from spark_rec.kernels.sparse import recode
-from spark_rec.models.base import Learned, Parameters
+from spark_rec.models.base import BlockedColumns, Parameters, TrainedModel
 from spark_rec.models.factorization.solvers.least_squares import Penalty
 from spark_rec.models.factorization.solvers.sgd import RatingObjective, RatingStep, RatingTrainer
 from spark_rec.models.sgd import SGDPass, SGDState
 from spark_rec.models.social.linked_pmf import LinkedPMF
 from spark_rec.models.social.links import count_followers, strengths, to_known
-from spark_rec.models.trained import TrainedModel
 from spark_rec.models.training import Initializer
 from spark_rec.ranges import Around
 
@@ -60,7 +59,7 @@ class SoRec(LinkedPMF):
 
     def linked_fold_in(
         self, history: Blocked[Block], links: Blocked[Block], trained: TrainedModel
-    ) -> Learned:
+    ) -> BlockedColumns:
         objective = self.logistic_objective(trained.feedback, trained.shape)
         return SoRecTrainer(self, objective, links, trained.users).fold_in(history, trained, self.iterations)
 

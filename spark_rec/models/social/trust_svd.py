@@ -32,7 +32,7 @@ from spark_rec.kernels.least_squares.moments import Design
 from spark_rec.kernels.least_squares.products import row_products
 from spark_rec.kernels.sgd.ratings import BIAS, PENALTY
 from spark_rec.kernels.sparse import Csr, recode, tally
-from spark_rec.models.base import Learned, Parameters
+from spark_rec.models.base import BlockedColumns, Parameters, TrainedModel
 from spark_rec.models.factorization.svdpp import (
     SVDpp,
     SVDppTrainer,
@@ -46,7 +46,6 @@ from spark_rec.models.sgd import (
 )
 from spark_rec.models.social.base import Social
 from spark_rec.models.social.links import count_followers, strengths, to_known
-from spark_rec.models.trained import TrainedModel
 from spark_rec.models.training import Epoch, Initializer
 from spark_rec.ranges import Around
 
@@ -70,7 +69,7 @@ class TrustSVD(Social, SVDpp):
 
     def linked_fold_in(
         self, history: Blocked[Block], links: Blocked[Block], trained: TrainedModel
-    ) -> Learned:
+    ) -> BlockedColumns:
         """The links' term only moves the center of the penalty, as in a first epoch from p = 0."""
         spread = trained.shape.spread
 

@@ -93,10 +93,10 @@ def test_folding_in_a_known_history_gives_that_user(exact):
     np.testing.assert_allclose(predictions(fitted, ratings=RATINGS), predictions(fitted), atol=1e-3)
 
 
-def exchanges_per_epoch(kind, blocks, rows=RATINGS, **extras):
+def exchanges_per_epoch(kind, blocks, rows=RATINGS, **side_tables):
     def count(iterations):
         with patch.object(ThreadEngine, "exchange", autospec=True, side_effect=ThreadEngine.exchange) as spy:
-            Local(kind(iterations=iterations), rows, blocks=blocks, **extras)
+            Local(kind(iterations=iterations), rows, blocks=blocks, **side_tables)
         return spy.call_count
 
     return count(2) - count(1)

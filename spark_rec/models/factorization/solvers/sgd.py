@@ -14,7 +14,7 @@ from spark_rec.engine.tables import column_of, ids_of
 from spark_rec.kernels.lanes import padded
 from spark_rec.kernels.sgd.ratings import BIAS, BIAS_PENALTY, PENALTY, TAIL, Rates, train_ratings
 from spark_rec.kernels.sparse import tally
-from spark_rec.models.base import Learned, Parameters
+from spark_rec.models.base import BlockedColumns, Parameters, TrainedModel
 from spark_rec.models.factorization.scaling import Pair, Scaler
 from spark_rec.models.factorization.solvers.least_squares import Penalty
 from spark_rec.models.sgd import (
@@ -27,7 +27,6 @@ from spark_rec.models.sgd import (
     shuffled,
     unpad,
 )
-from spark_rec.models.trained import TrainedModel
 from spark_rec.models.training import Epoch, Initializer
 
 _NO_ANCHORS = np.empty((0, 0), np.float32)
@@ -103,7 +102,7 @@ class RatingTrainer(SGDTrainer):
         users, items = objective.scaler.initial_rows(origin, objective.rank, seed)
         return map_blocks(objective.pad, users, sizes[0]), map_blocks(objective.pad, items, sizes[1])
 
-    def fold_in(self, history: Blocked[Block], trained: TrainedModel, epochs: int) -> Learned:
+    def fold_in(self, history: Blocked[Block], trained: TrainedModel, epochs: int) -> BlockedColumns:
         """Run the same epochs for new users, who start from zero."""
         objective = self.objective
 
