@@ -191,7 +191,7 @@ def test_reasons_are_the_users_own_likes_whatever_the_members(members):
     likes = rows.query("value > 3").groupby("user")["item"].agg(set)
     table = fitted.recommend(3, explain=True, fallback=False)
     assert all(set() < set(row.because) <= likes[row.user] for row in table.itertuples())
-    for user in UserSampler(3, 0).of_run(fitted.trained, fitted.seen, {}).users:
+    for user in UserSampler(3, 0).of_run(fitted.trained, fitted.seen, fitted.side_data, {}).users:
         causes = {int(cause) for listed in user.listed for cause in listed.because}
         assert user.reasons == "item"
         assert set() < causes <= likes[int(user.name)]
