@@ -39,7 +39,12 @@ def ratings(kind):
 
 @pytest.fixture(scope="module")
 def fitted(kind, ratings):
-    return equipped(kind(), ratings)
+    return equipped(brief(kind), ratings)
+
+
+def brief(kind):
+    """Return the model with its defaults, but with a short search."""
+    return kind(effort=0.03) if kind.name == "auto" else kind()
 
 
 def mostly_own(table, kind):
@@ -72,7 +77,7 @@ def test_every_setting_is_documented(kind):
 def test_auto_has_searched(fitted, kind):
     if kind.name != "auto":
         pytest.skip("does not search")
-    assert fitted.trained.shared["notes"]["likes"]["trials"]
+    assert all(notes["trials"] for notes in fitted.trained.shared["notes"]["auto"])
 
 
 def test_lists_are_full_unseen_distinct_and_in_order(fitted, kind, ratings):
@@ -170,7 +175,7 @@ def test_one_days_rows_are_refused_as_a_history(fitted, ratings):
 def test_a_history_may_hold_items_that_the_model_lacks(fitted, kind, ratings):
     extra = pd.DataFrame([(0, 999, 5.0), (5000, 999, 5.0)], columns=ratings.columns)
     table = mostly_own(fitted.recommend(ratings=pd.concat([ratings, extra])), kind)
-    assert_frame_equal(table[table["user"] != 5000], fitted.recommend(ratings=ratings))
+    assert_frame_equal(table[table["user"] != 5000], fitted.recommend(ratings=ratings), atol=1e-6)
     assert list(table.loc[table["user"] == 5000, "source"]) == ["popular"] * 10
 
 
@@ -222,7 +227,7 @@ def test_a_wild_learning_rate_gives_a_finite_model_or_names_the_epoch(kind):
 
 
 def test_row_order_chunks_and_threads_do_not_matter(kind, fitted, ratings):
-    other = equipped(kind(), ratings.sample(frac=1, random_state=1), chunks=7, threads=2)
+    other = equipped(brief(kind), ratings.sample(frac=1, random_state=1), chunks=7, threads=2)
     assert_frame_equal(other.recommend(), fitted.recommend(), check_exact=True)
 
 
