@@ -33,9 +33,9 @@ def test_a_model_answers_alike_in_more_blocks(name):
 
 def test_blocks_keep_their_contexts_and_weights():
     rows = RATINGS.assign(
-        time=np.where(RATINGS.index % 9, RATINGS.index * 1e4, np.nan), place=RATINGS.index % 2
+        time=np.where(RATINGS.index % 9, 1e9 + RATINGS.index * 1e4, np.nan), place=RATINGS.index % 2
     )
-    events = history(situated(rows, ["place"]), half_life="30 days")
+    events = history(situated(rows, ["place"]), half_life="30 days", max_malformed=0.2)
     direct, first = (events.records(ThreadEngine(blocks, 1 << 30, 1)) for blocks in (3, 2))
     for found, wanted in zip(moved(first, 3).collect(), direct.collect(), strict=True):
         assert (found.ids, found.column_ids, found.contexts) == (

@@ -13,6 +13,7 @@ from tests.samples import random_ratings, two_tastes
 RATINGS, TASTES = random_ratings(), two_tastes()
 LINKS, ALIKE = (needed(SoRec, rows)[1]["links"] for rows in (RATINGS, TASTES))
 NEWCOMERS = pd.DataFrame({"user": [100, 100, 101, 101], "friend": [0, 2, 1, 3]})
+NO_LINKS = [(0, 0)]  # These models need a table of links, and a link to oneself is dropped.
 each_model = pytest.mark.parametrize("kind", [SoRec, SocialMF, TrustSVD])
 
 
@@ -32,7 +33,7 @@ def predictions(fitted, **options):
     ],
 )
 def test_without_links_it_is_the_plain_model(social, plain):
-    ours, theirs = Local(social, RATINGS, blocks=3), Local(plain, RATINGS, blocks=3)
+    ours, theirs = Local(social, RATINGS, blocks=3, links=NO_LINKS), Local(plain, RATINGS, blocks=3)
     for options in ({}, {"ratings": RATINGS}):
         np.testing.assert_allclose(predictions(ours, **options), predictions(theirs, **options), atol=1e-5)
 
@@ -43,7 +44,11 @@ def test_links_their_weights_and_their_settings_change_the_result(kind):
         return predictions(Local(kind(iterations=5, **settings), RATINGS, links=links))
 
     usual = fitted()
-    others = [fitted(None), fitted(LINKS.assign(weight=1 + 8 * (LINKS.index < 40))), fitted(link_weight=40)]
+    others = [
+        fitted(NO_LINKS),
+        fitted(LINKS.assign(weight=1 + 8 * (LINKS.index < 40))),
+        fitted(link_weight=40),
+    ]
     for other in [*others, *([fitted(friend_shrinkage=1)] if kind is TrustSVD else [])]:
         assert not np.allclose(usual, other, rtol=0, atol=1e-5)
 
@@ -78,7 +83,8 @@ def test_friends_of_like_taste_help_users_with_one_rating(model):
     user = np.repeat(np.arange(200), 12)
     links = pd.DataFrame({"user": user, "friend": 2 * rng.integers(100, size=len(user)) + user % 2})
     without, linked = (
-        Local(model, rows[~held], links=each).measure(rows[held], "rmse")["rmse"] for each in (None, links)
+        Local(model, rows[~held], links=given).measure(rows[held], "rmse")["rmse"]
+        for given in (NO_LINKS, links)
     )
     assert linked < 0.9 * without
 
