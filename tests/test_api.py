@@ -140,6 +140,11 @@ def test_bad_arguments_name_the_remedy(ratings):
         sr.load("models/films", ratings.sparkSession)
 
 
+def test_a_table_is_read_by_its_public_name(spark, ratings, tmp_path):
+    two_tastes().to_parquet(tmp_path / "part.parquet")
+    assert rows_of(sr.read(spark, tmp_path)) == rows_of(ratings)
+
+
 def test_the_session_has_none_of_the_commands_settings(spark, sessions):
     own = {"spark.python.daemon.module", "spark.shuffle.compress", "spark.sql.legacy.parquet.nanosAsLong"}
     assert own & sessions.of_commands.keys()

@@ -90,6 +90,10 @@ class Model(Settings):
         Raises:
             ConfigError: A setting is invalid or does not suit the data, or training diverged.
             DataError: The data cannot be read, or holds nothing to learn from.
+
+        Example:
+            >>> with sr.IALS(rank=64).fit(ratings, feedback="counts") as model:
+            ...     model.recommend(top_n=10).show()
         """
         from spark_rec.api import fit
 
