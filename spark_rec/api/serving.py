@@ -111,9 +111,12 @@ def _has_all(seen: Blocked[Block], trained: TrainedModel) -> bool:
 
 
 def _empty_history(trained: TrainedModel) -> Blocked[Block]:
+    weights = np.empty(0, np.float32) if trained.feedback.half_life else None
+
     def empty_block(users: Table, items: Table) -> Block:
         none, contexts = np.empty(0, np.int32), pa.array([], pa.string()).dictionary_encode()
-        return Block.assemble([Entries(users.ids[:0], items.ids[:0], none, none, contexts=contexts)])
+        entries = Entries(users.ids[:0], items.ids[:0], none, none, contexts=contexts, weights=weights)
+        return Block.assemble([entries])
 
     return map_blocks(empty_block, trained.users, trained.items)
 

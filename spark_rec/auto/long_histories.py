@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from spark_rec.dataset.dataset import Dataset
-from spark_rec.dataset.side_columns import among
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.ids import find
+from spark_rec.engine.routing import filter_columns
 from spark_rec.engine.tables import Table, ids_of
 from spark_rec.errors import ConfigError
 from spark_rec.models.base import TrainedModel
@@ -63,7 +63,9 @@ class LongHistories:
         """Return a model that was trained on `rest`, with these users added."""
         if self.records is None:
             return member
-        folded = fold_in_users(member, among(self.records, ids_of(member.items)), True, self.rest.side_data)
+        folded = fold_in_users(
+            member, filter_columns(self.records, ids_of(member.items)), True, self.rest.side_data
+        )
         return replace(folded, users=map_blocks(_with_every_column, folded.users, member.users))
 
 

@@ -5,13 +5,13 @@ from dataclasses import astuple, dataclass, replace
 import numpy as np
 
 from spark_rec.dataset.feedback import Feedback
-from spark_rec.dataset.side_columns import among, shared_features, with_ids_of
+from spark_rec.dataset.side_columns import shared_features, with_ids_of
 from spark_rec.dataset.side_data import SideData
 from spark_rec.dataset.splits import hash_split
 from spark_rec.engine.blocks import Block, by_pair, transpose
 from spark_rec.engine.dataflow import Blocked, Engine, map_blocks
 from spark_rec.engine.half_step import Side
-from spark_rec.engine.routing import sum_by_id
+from spark_rec.engine.routing import filter_columns, sum_by_id
 from spark_rec.engine.tables import Table, ids_of
 from spark_rec.kernels.sparse import tally
 
@@ -95,7 +95,7 @@ class Dataset:
         item_ids = with_ids_of(ids_of(data.items), side.items if side.new_items else None)
         side = replace(
             side,
-            links=side.links and among(map_blocks(Block.rows, side.links, user_ids), user_ids),
+            links=side.links and filter_columns(map_blocks(Block.rows, side.links, user_ids), user_ids),
             users=side.users and shared_features(map_blocks(Block.rows, side.users, user_ids)),
             items=side.items and shared_features(map_blocks(Block.rows, side.items, item_ids)),
             context_interactions=side.context_interactions

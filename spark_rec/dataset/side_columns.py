@@ -7,7 +7,7 @@ from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.ids import find
 from spark_rec.engine.list_columns import from_columns, to_columns
-from spark_rec.engine.routing import column_counts, lookup
+from spark_rec.engine.routing import column_counts, filter_columns
 from spark_rec.engine.tables import Table, ids_of
 
 _FRIENDS, _FEATURES = ("friends", "friend_weights"), ("features", "feature_values")
@@ -17,16 +17,10 @@ def with_ids_of(ids: Blocked[pa.Array], *tables: Blocked[Block] | None) -> Block
     return map_blocks(union, ids, *(ids_of(table) for table in tables if table))
 
 
-def among(block: Blocked[Block], ids: Blocked[pa.Array]) -> Blocked[Block]:
-    """Return `block` with only the columns that are among `ids`. Each of those is in its own block."""
-    known = lookup(map_blocks(lambda part: part.column_ids, block), map_blocks(Table, ids))
-    return map_blocks(lambda part, table: part.columns(table.ids), block, known)
-
-
 def shared_features(features: Blocked[Block]) -> Blocked[Block]:
     """Drop each feature that only one id has, such as its title: it tells nothing that the id does not."""
     holders = column_counts(features, "ids")
-    return among(features, map_blocks(lambda table: table.ids.filter(table["ids"] > 1), holders))
+    return filter_columns(features, map_blocks(lambda table: table.ids.filter(table["ids"] > 1), holders))
 
 
 def side_columns(
@@ -51,7 +45,7 @@ def latest_side_data(
         return map_blocks(_newest, old, new)
 
     links = newest(given.links, _FRIENDS)
-    return links and among(links, ids_of(saved)), newest(given.users, _FEATURES)
+    return links and filter_columns(links, ids_of(saved)), newest(given.users, _FEATURES)
 
 
 def _newest(old: Block, new: Block | None) -> Block:

@@ -24,7 +24,7 @@ from spark_rec.ranking.contexts import Contexts
 from spark_rec.ranking.predictions import Predictor
 from spark_rec.ranking.scorers.dense import DenseScorer, popularity
 from spark_rec.ranking.scorers.protocols import Scorer, Scores
-from spark_rec.ranking.scorers.support import supported
+from spark_rec.ranking.scorers.support import MIN_RATINGS, supported
 from spark_rec.ranking.top_n import TopNRanker
 from spark_rec.settings import Settings
 
@@ -155,7 +155,7 @@ class Model(Settings):
             return table.select("factors", "bias").where(table[evidence] > 0)
 
         users, items = map_blocks(known, trained.users), map_blocks(known, trained.items)
-        listable = supported(trained.items) if self.learns == "ratings" else None
+        listable = supported(trained.items, trained.min_ratings) if self.learns == "ratings" else None
         return DenseScorer(
             users, items, trained.shape.items, self.width, trained.shared.get("mean", 0.0), listable
         )
@@ -208,6 +208,8 @@ class TrainedModel:
     """What the loop of an iterative model recorded, such as `losses`."""
     members: tuple["TrainedModel", ...] = ()
     """The sub-models of an ensemble. Score with `aligned_members`."""
+    min_ratings: int = MIN_RATINGS
+    """The ratings that an item needs to be listed by its prediction. It is saved with the model."""
 
     @classmethod
     def of(

@@ -6,11 +6,12 @@ from dataclasses import replace
 from typing import Protocol, runtime_checkable
 
 from spark_rec.dataset.dataset import count_by_user, pairs_only
-from spark_rec.dataset.side_columns import among, latest_side_data, side_columns
+from spark_rec.dataset.side_columns import latest_side_data, side_columns
 from spark_rec.dataset.side_data import SideData
 from spark_rec.engine.blocks import Block
 from spark_rec.engine.dataflow import Blocked, map_blocks
 from spark_rec.engine.ids import find
+from spark_rec.engine.routing import filter_columns
 from spark_rec.engine.tables import Table, attach, ids_of
 from spark_rec.errors import DataError
 from spark_rec.models.base import BlockedColumns, TrainedModel, inspect_tables
@@ -38,7 +39,7 @@ def fold_in_users(
     """
     given = given or SideData()
     with stage("Folding in"):
-        history = among(records, ids_of(trained.items))
+        history = filter_columns(records, ids_of(trained.items))
         in_context = history if trained.context else None
         if trained.context or given.context:
             records, history = pairs_only(records, trained.feedback), pairs_only(history, trained.feedback)

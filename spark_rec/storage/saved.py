@@ -110,6 +110,7 @@ def write_description(folder: Location, trained: TrainedModel, tables: dict[str,
     description = {
         "format_version": FORMAT_VERSION,
         **describe(trained),
+        "min_ratings": trained.min_ratings,
         "shared": flattened(trained).shared,
         "tables": listed,
     }
@@ -168,6 +169,7 @@ class ModelFiles:
             table_rows={name: rows[name] for name in tables},
             shared=facts["shared"],
             training=facts.get("training", {}),
+            min_ratings=facts.get("min_ratings", 0),
         )
         return unflattened(saved), history
 

@@ -274,3 +274,11 @@ def test_a_saved_blend_keeps_the_users_whom_only_one_member_knows(spark, tmp_pat
         assert sorted(loaded.recommend(3).collect()) == expected
         folded = loaded.recommend(3, ratings=ratings).collect()
         assert sorted(row[:3] for row in folded if row.user != 777) == [row[:3] for row in expected[:-3]]
+
+
+def test_a_model_with_a_half_life_takes_new_links_without_histories():
+    members = [{"name": "item-knn"}, {"name": "fm", "settings": {"target": "likes", "iterations": 2}}]
+    rows = RATINGS.assign(time=1e9 + 86400 * (np.arange(len(RATINGS)) % 7))
+    fitted = Local(sr.Auto(members=members), rows, half_life="30 days", links=[(2, 4)])
+    table = fitted.given(links=[(777, 1)]).recommend(3)
+    assert table.groupby("user").size().to_dict() == dict.fromkeys([*RATINGS["user"].unique(), 777], 3)

@@ -42,3 +42,11 @@ def test_a_table_of_nothing_but_few_ratings_is_ranked_by_the_model():
 def test_a_long_tail_of_single_votes_does_not_lower_the_bar():
     tail = pd.DataFrame({"user": np.arange(300) % 40, "item": 100 + np.arange(300), "value": 5.0})
     assert Local(sr.NMF(), pd.concat([random_ratings(), tail])).recommend(5)["item"].max() < 100
+
+
+def test_a_saved_model_keeps_its_limit(spark, tmp_path):
+    with sr.Baseline().fit(spark.createDataFrame(RATINGS.rename(columns={"value": "rating"}))) as model:
+        model.save(tmp_path / "model")
+    with sr.load(spark, tmp_path / "model") as model:
+        table = model.recommend(32, exclude_seen=False).toPandas()
+    assert set(table.loc[table["source"] == "popular", "item"]) == {ONE_VOTE, TWO_VOTES}

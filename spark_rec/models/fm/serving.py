@@ -12,7 +12,7 @@ from spark_rec.engine.ids import find
 from spark_rec.engine.routing import lookup
 from spark_rec.engine.tables import Table, column_of
 from spark_rec.models.base import BlockedColumns, TrainedModel
-from spark_rec.models.factorization.scaling import Scaler
+from spark_rec.models.factorization.scaling import UNSCALED, Scaler
 from spark_rec.models.factorization.solvers.least_squares import Penalty, solve_new_users
 from spark_rec.models.factorization.solvers.row_problems import draws_of
 from spark_rec.models.fm.features import KNOWN, describe_saved, dots
@@ -23,7 +23,6 @@ from spark_rec.ranking.scorers.dense import DenseScorer
 from spark_rec.ranking.scorers.protocols import Scores
 from spark_rec.ranking.scorers.support import supported
 
-_AS_SAVED = Scaler(0.0, 1.0)
 _PAIRS = 1 << 14  # scored at a time
 
 
@@ -85,7 +84,7 @@ def dense_scorer(trained: TrainedModel) -> DenseScorer:
         contexts = map_blocks(lambda table: table.columns.get("context", pa.array([], pa.string())), users)
         users = map_blocks(_in_context, users, *_context_rows(trained, contexts))
     users, items = (map_blocks(Table.select, side, "factors", "bias") for side in (users, items))
-    listable = supported(trained.items) if trained.model.learns == "ratings" else None
+    listable = supported(trained.items, trained.min_ratings) if trained.model.learns == "ratings" else None
     return DenseScorer(
         users, items, trained.shape.items, trained.model.width, trained.shared["mean"], listable
     )
@@ -115,14 +114,14 @@ def _context_rows(
 ) -> tuple[Blocked[np.ndarray], Blocked[np.ndarray]]:
     """Return a row for each distinct context, and the position of each of `contexts` among those."""
     both = map_blocks(context_features, contexts, trained.context)
-    described = describe_saved(map_blocks(lambda pair: pair[0], both), trained.tables[FEATURES], _AS_SAVED)
+    described = describe_saved(map_blocks(lambda pair: pair[0], both), trained.tables[FEATURES], UNSCALED)
     return column_of(described, "rows"), map_blocks(lambda pair: pair[1], both)
 
 
 def _in_context(users: Table, rows: np.ndarray, places: np.ndarray) -> Table:
     if "context" not in users.columns:
         return users
-    own, context = _AS_SAVED.rows(users), rows[places]
+    own, context = UNSCALED.rows(users), rows[places]
     both = own + context
     return users.with_columns({"factors": both[:, :-1], "bias": both[:, -1] + dots(own, context)})
 
@@ -138,7 +137,7 @@ def _with_contexts(
 ) -> Scores:
     scores = plain[0] + rows[places, -1]
     for table, ids in ((users, user_ids), (items, item_ids)):
-        own, at = _AS_SAVED.rows(table), find(ids, table.ids)
+        own, at = UNSCALED.rows(table), find(ids, table.ids)
         known = np.flatnonzero(at >= 0)
         for first in range(0, len(known), _PAIRS):
             pairs = known[first : first + _PAIRS]

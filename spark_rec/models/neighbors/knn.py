@@ -100,7 +100,9 @@ class _Knn(KnnSettings):
         rated = RatingScorer(partial(self._affinity, trained), partial(self._predict, trained), popular, None)
         if self.rank_by == "affinity":
             return rated
-        return replace(rated, shortlist=self.shortlist, listable=supported(trained.items))
+        return replace(
+            rated, shortlist=self.shortlist, listable=supported(trained.items, trained.min_ratings)
+        )
 
     @property
     def _has_baseline(self) -> bool:

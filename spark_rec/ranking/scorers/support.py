@@ -13,12 +13,12 @@ from spark_rec.engine.tables import Table
 MIN_RATINGS = 5
 
 
-def supported(items: Blocked[Table]) -> Blocked[pa.Array]:
+def supported(items: Blocked[Table], min_ratings: int) -> Blocked[pa.Array]:
     """Return the ids of the items that have enough ratings, and of those known only by their features.
 
-    Enough is `MIN_RATINGS`, or in very sparse data, half as many as the item of an average rating has.
+    Enough is `min_ratings`, or in very sparse data, half as many as the item of an average rating has.
     """
-    return map_blocks(_supported, items, all_reduce(map_blocks(_moments, items)))
+    return map_blocks(_supported, items, all_reduce(map_blocks(_moments, items)), min_ratings)
 
 
 def _moments(items: Table) -> np.ndarray:
@@ -26,6 +26,6 @@ def _moments(items: Table) -> np.ndarray:
     return np.array([counts.sum(), np.square(counts).sum()])
 
 
-def _supported(items: Table, moments: np.ndarray) -> pa.Array:
+def _supported(items: Table, moments: np.ndarray, min_ratings: int) -> pa.Array:
     counts, typical = items["interactions"], moments[1] / max(moments[0], 1)
-    return items.ids.filter((counts >= min(MIN_RATINGS, typical / 2)) | (counts == 0))
+    return items.ids.filter((counts >= min(min_ratings, typical / 2)) | (counts == 0))
