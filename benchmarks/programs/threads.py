@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyspark.sql.types import IntegerType
 
 from benchmarks.program import CORES, SCALE, TOP_N, Paths, stopwatch
 from benchmarks.programs.frames import RATINGS, write_predictions
@@ -50,7 +49,7 @@ def _predictions(trained: TrainedModel, test: Dataset) -> tuple[np.ndarray, np.n
 
 
 def _lists(trained: TrainedModel, data: Dataset) -> pa.Table:
-    types = dict.fromkeys(("user", "item"), IntegerType())
+    types = dict.fromkeys(("user", "item"), pa.int32())
     lists = trained.ranker().recommend(data.history, RecommendSettings(top_n=TOP_N), Filters(), types)
     return pa.concat_tables(table for part in lists.parts.collect() for table in lists.as_rows(part))
 
