@@ -44,6 +44,10 @@ class EngineJob:
     seed: int | None = None
     """The seed for training, or None if the saved model is served as it is."""
 
+    @property
+    def trains(self) -> bool:
+        return self.seed is not None
+
     def lay_out(self, runner: Runner) -> EngineLayout:
         """Choose the mode and the blocks that fit the job's tables, its model and its result."""
         size = reduce(Size.at_least, [part.size for part in (self.history, self.saved) if part])

@@ -65,7 +65,7 @@ def add_side_tables(
     """Return a saved model with the new items of `tables`, and the side data for folding in their users."""
     if not (tables.links or tables.users or tables.items):
         return trained, SideData(schema=SideSchema(tables.context))
-    pairs = history.blocks(trained.users.engine) if history else _empty_history(trained)
+    pairs = history.all_pairs(trained.users.engine) if history else _empty_history(trained)
     side_data = tables.blocks(pairs, [ids_of(trained.users), ids_of(trained.items)])
     side_data = replace(side_data.used_by(trained.model.uses), schema=side_data.schema)
     if side_data.items and side_data.new_items:

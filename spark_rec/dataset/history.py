@@ -76,7 +76,7 @@ class History:
             return self.training(self.events(engine))
         return map_blocks(Block.assemble, self._scatter(engine), self.repeats)
 
-    def blocks(self, engine: Engine) -> Blocked[Block]:
+    def all_pairs(self, engine: Engine) -> Blocked[Block]:
         """Return the pairs of all the events."""
         return self.pairs(self.events(engine))
 

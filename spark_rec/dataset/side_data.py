@@ -106,7 +106,7 @@ class SideTables:
             raters, rated = map_blocks(union, raters, known[0]), map_blocks(union, rated, known[1])
         links, features, columns, counts = None, {}, {}, {}
         if self.links:
-            links, counts["input.links"] = _valid_links(self.links.blocks(engine), raters)
+            links, counts["input.links"] = _valid_links(self.links.all_pairs(engine), raters)
         for table, ids in ((self.users, raters), (self.items, rated)):
             if table:
                 given = table.blocks(engine)

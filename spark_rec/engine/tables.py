@@ -125,12 +125,15 @@ def build_table(
 
 def attach(tables: Blocked[Table], columns: Mapping[str, Blocked[Any]]) -> Blocked[Table]:
     """Return the tables with more columns, whose rows must be in the order of the tables' ids."""
-    names = list(columns)
-    return map_blocks(
-        lambda table, *parts: table.with_columns(dict(zip(names, parts, strict=True))),
-        tables,
-        *columns.values(),
-    )
+    return map_blocks(_attached, tables, list(columns), *columns.values())
+
+
+def _attached(table: Table, names: list[str], *parts: Any) -> Table:
+    columns = dict(zip(names, parts, strict=True))
+    for name, column in columns.items():
+        if len(column) != len(table):
+            raise ValueError(f"The column {name} has {len(column)} rows in a block of {len(table)} ids.")
+    return table.with_columns(columns)
 
 
 def ids_of(parts: Blocked[Any]) -> Blocked[pa.Array]:

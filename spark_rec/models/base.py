@@ -149,6 +149,10 @@ class Model(Settings):
 
     def scorer(self, trained: "TrainedModel") -> Scorer:
         """Return the scorer. The default uses the columns `factors` and `bias` and the shared `mean`."""
+        if not {"factors", "bias"} & {*trained.schemas["users"].columns, *trained.schemas["items"].columns}:
+            raise NotImplementedError(
+                f"{self.name} learns no factors and no bias, so it must override scorer."
+            )
         evidence = "likes" if self.learns == "likes" else "interactions"
 
         def known(table: Table) -> Table:

@@ -41,7 +41,8 @@ def check_suits(model: Model, feedback: Feedback) -> None:
 def train(model: Model, data: Dataset, seed: int, earlier: TrainedModel | None = None) -> TrainedModel:
     """Train `model` on `data`. `earlier` is a model to warm-start from."""
     check_suits(model, data.feedback)
-    if not data.shape.likes and model.for_task(False, data.feedback.kind == "ratings").learns == "likes":
+    learns = model.for_task(lists=False, ratings=data.feedback.kind == "ratings").learns
+    if not data.shape.likes and learns == "likes":
         raise DataError(
             f"The input has no likes for {model.name} to learn from: every rating is below input.like_at, "
             "or no count is positive. Lower input.like_at, or set input.feedback=events."

@@ -92,7 +92,7 @@ class Iterative(Model):
         return 0
 
     @abstractmethod
-    def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
+    def epochs(self, data: Dataset, seed: int, initializer: Initializer) -> Iterator[Epoch]:
         """Train, and yield after each of the `iterations`."""
 
     def train(self, data: Dataset, seed: int) -> Parameters:

@@ -121,7 +121,7 @@ def _program(
         answers[job.query.table] = inspected(job.query.table, output)
     sample = sampler.of_run(trained, seen, side_data, answers) if sampler else None
     # Joining an ensemble's tables for saving would otherwise cost a query of its own.
-    return trained if job.seed is None else flattened(trained), answers, side_data.counts, sample
+    return flattened(trained) if job.trains else trained, answers, side_data.counts, sample
 
 
 def _input_summary(history: History) -> dict[str, Any]:

@@ -29,7 +29,8 @@ def entries(spark, write):
         table = read_table(spark, str(write(source)), settings, key) if is_text else frame_table(source, key)
         types = {"user": pa.int64(), "item": pa.int64()}
         tables = read_side_tables(InProcess(spark), {key: table}, settings, types)
-        return cells(getattr(tables, name).blocks(ThreadEngine(2, 1 << 30)))
+        in_blocks = tables.links.all_pairs if name == "links" else getattr(tables, name).blocks
+        return cells(in_blocks(ThreadEngine(2, 1 << 30)))
 
     return entries
 

@@ -30,7 +30,7 @@ from tests.samples import random_ratings
 )
 def test_blocks_hold_each_cell_once_in_the_block_of_its_id(table, count):
     engine = ThreadEngine(count, 1 << 30)
-    by_user = history([(*cell, value) for cell, value in table.items()], chunks=min(3, len(table))).blocks(
+    by_user = history([(*cell, value) for cell, value in table.items()], chunks=min(3, len(table))).all_pairs(
         engine
     )
     by_item = transpose(by_user)
@@ -55,7 +55,7 @@ def test_blocks_hold_each_cell_once_in_the_block_of_its_id(table, count):
 )
 def test_repeats_across_chunks(feedback, rows, value):
     source = history(rows, feedback)
-    assert cells(source.blocks(ThreadEngine(2, 1 << 30))) == {(1, 1): value}
+    assert cells(source.all_pairs(ThreadEngine(2, 1 << 30))) == {(1, 1): value}
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_a_key_does_not_depend_on_the_width_or_the_offset_of_its_array():
 
 def test_a_block_is_sent_only_the_rows_that_it_uses():
     engine = ThreadEngine(4, 1 << 30)
-    by_user = history(random_ratings(12, 200, 0.02)).blocks(engine)
+    by_user = history(random_ratings(12, 200, 0.02)).all_pairs(engine)
     items, used = ids_of(transpose(by_user)), map_blocks(lambda block: block.column_ids, by_user)
     rows = map_blocks(lambda ids: np.outer(ids.to_numpy(), [1.0, 2.0]), items)
     for wanted, fetched in zip(used.collect(), fetch(plan_route(used, items), rows).collect(), strict=True):
@@ -92,7 +92,7 @@ def test_a_block_is_sent_only_the_rows_that_it_uses():
 
 def test_an_item_that_everyone_has_seen_brings_no_more_factors_than_fit():
     engine = ThreadEngine(2, task_memory=20 * 4 * 4 * 8)
-    by_user = history([(user, 0) for user in range(500)] + [(1, 1), (2, 1)], EVENTS).blocks(engine)
+    by_user = history([(user, 0) for user in range(500)] + [(1, 1), (2, 1)], EVENTS).all_pairs(engine)
     side = Side.of(transpose(by_user), ids_of(by_user), rank=8)
     assert sum(rows.matrix.width for rows in side.rows.collect()) == 2
     split = [part for parts in side.split_row_parts.collect() for part in parts.values()]

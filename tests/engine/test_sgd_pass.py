@@ -24,7 +24,7 @@ RATE = np.float32(0.05)
 
 
 def dataset(blocks, rows=RATINGS, task_memory=1 << 30):
-    return Dataset.of(history(rows).blocks(ThreadEngine(blocks, task_memory)), STARS)
+    return Dataset.of(history(rows).all_pairs(ThreadEngine(blocks, task_memory)), STARS)
 
 
 def labeled(tables):

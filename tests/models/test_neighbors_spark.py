@@ -55,7 +55,7 @@ def test_every_similarity_equals_a_double_loop(spark, ratings, mode):
     ]
 
     def program(engine, history):
-        data, found = Dataset.of(history.blocks(engine), history.feedback), []
+        data, found = Dataset.of(history.all_pairs(engine), history.feedback), []
         users, items = (
             RatingAxis(blocks, map_blocks(lambda block: block.ids.to_numpy() / 16, blocks))
             for blocks in (data.history, transpose(data.history))

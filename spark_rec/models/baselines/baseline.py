@@ -36,10 +36,10 @@ class Baseline(Iterative):
     reg: Annotated[float, Around(10)] = Field(5.0, ge=0)
     """Shrinks each bias as if it also had this many ratings at the mean."""
 
-    def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
+    def epochs(self, data: Dataset, seed: int, initializer: Initializer) -> Iterator[Epoch]:
         user_side, item_side = data.sides(data.history, 1)
         solver, unit = _Biases(data.shape.mean, self.reg), data.shape.interactions * data.shape.spread**2
-        users, items = origin.users("bias", zeros(user_side)), zeros(item_side)
+        users, items = initializer.users("bias", zeros(user_side)), zeros(item_side)
         for _ in range(self.iterations):
             items = half_step(item_side, solver, items, users)
             users, reached = measured_half_step(user_side, solver, users, items)

@@ -96,7 +96,7 @@ class TuckerTrainer(RatingTrainer):
         context_rank: int,
         context_reg: float,
         records: ContextRecords,
-        origin: Initializer,
+        initializer: Initializer,
         seed: int,
     ) -> None:
         super().__init__(objective)
@@ -106,13 +106,13 @@ class TuckerTrainer(RatingTrainer):
         self.ridges = map_blocks(
             lambda table: context_reg * table["size"][:, None] + _VALUE_SHRINKAGE, records.values.vocabulary
         )
-        self.embeddings, self.core = self._initial_state(origin, seed)
+        self.embeddings, self.core = self._initial_state(initializer, seed)
 
-    def train(self, data: Dataset, origin: Initializer, epochs: int, seed: int) -> Iterator[Epoch]:
+    def train(self, data: Dataset, initializer: Initializer, epochs: int, seed: int) -> Iterator[Epoch]:
         """A pair of a user and an item counts once for each context in which it is rated."""
         blocks, item_ids = self.records.blocks, ids_of(data.items)
         users, items = self.initial_rows(
-            origin,
+            initializer,
             seed,
             map_blocks(lambda block: block.matrix.sizes, blocks),
             column_of(map_blocks(Table.lookup, column_counts(blocks, "size"), item_ids), "size"),
@@ -156,10 +156,10 @@ class TuckerTrainer(RatingTrainer):
             tables={"contexts": map_blocks(saved, values.vocabulary, embeddings)},
         )
 
-    def _initial_state(self, origin: Initializer, seed: int) -> tuple[Blocked[Adam], Blocked[Adam]]:
+    def _initial_state(self, initializer: Initializer, seed: int) -> tuple[Blocked[Adam], Blocked[Adam]]:
         """The embeddings start at zero, so that the model starts as `biased-mf`. The core is random."""
         size, slices, ids = self.objective.rank + 1, self.context_rank, ids_of(self.records.values.vocabulary)
-        if earlier := origin.earlier:
+        if earlier := initializer.earlier:
             embedding_scale, core_scale = self._scales()
             saved = map_blocks(Table.lookup, earlier.tables["contexts"], ids)
             embeddings = map_blocks(lambda table: table["factors"] / embedding_scale, saved)

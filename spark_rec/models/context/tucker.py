@@ -84,12 +84,14 @@ class Tucker(Penalized):
             log.warning("model.context_rank has no effect with model.decomposition=cp.")
         return model.model_copy(update={"context_rank": None})
 
-    def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
+    def epochs(self, data: Dataset, seed: int, initializer: Initializer) -> Iterator[Epoch]:
         assert data.side_data.context_interactions is not None
         records = ContextRecords.of(data.side_data.context_interactions, data.side_data.context)
         objective = RatingObjective.linear(self.width, self.penalty, self.learning_rate, data.shape)
-        trainer = TuckerTrainer(objective, self.context_rank or 0, self.context_reg, records, origin, seed)
-        return trainer.train(data, origin, self.iterations, seed)
+        trainer = TuckerTrainer(
+            objective, self.context_rank or 0, self.context_reg, records, initializer, seed
+        )
+        return trainer.train(data, initializer, self.iterations, seed)
 
     def fold_in(self, history: Blocked[Block], trained: TrainedModel, side_data: SideData) -> BlockedColumns:
         """Return each user's exact optimum. With the rest fixed, a prediction is linear in their row."""

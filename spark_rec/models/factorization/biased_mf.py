@@ -92,13 +92,13 @@ class BiasedMF(Penalized):
             )
         return self.fill_defaults(rank=super().width, burn_in=0.1, saved_rank=self.width)
 
-    def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
+    def epochs(self, data: Dataset, seed: int, initializer: Initializer) -> Iterator[Epoch]:
         assert self.rank
         scaler, rate = Scaler(data.shape.mean, data.shape.spread), self.learning_rate or 0.0
         if self.solver == "sgd":
             trainer = RatingTrainer(RatingObjective.linear(self.rank, self.penalty, rate, data.shape))
-            return trainer.train(data, origin, self.iterations, seed)
-        start = scaler.initial_rows(origin, self.rank, seed)
+            return trainer.train(data, initializer, self.iterations, seed)
+        start = scaler.initial_rows(initializer, self.rank, seed)
         if self.solver == "gibbs":
             return sample(data, scaler, start, self.rank, self.width, self.warm_up, seed)
         if self.solver == "als":

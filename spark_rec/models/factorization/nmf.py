@@ -54,7 +54,7 @@ class NMF(Iterative):
     masked: bool = True
     """Fit only the rated cells. Otherwise the missing ones count as 0, which suits only lists."""
 
-    def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
+    def epochs(self, data: Dataset, seed: int, initializer: Initializer) -> Iterator[Epoch]:
         scaler, penalty, count = (
             _scaler(data.feedback, data.shape),
             Penalty(self.reg, 0),
@@ -66,8 +66,8 @@ class NMF(Iterative):
         def fresh(rows: Rows, side: int) -> np.ndarray:
             return level * (1 + random_rows(rows.keys, self.rank, _INITIAL_VARIATION, seed, side))
 
-        users = origin.users(scaler.rows, map_blocks(fresh, user_side.rows, 0))
-        items = origin.items(scaler.rows, map_blocks(fresh, item_side.rows, 1))
+        users = initializer.users(scaler.rows, map_blocks(fresh, user_side.rows, 0))
+        items = initializer.items(scaler.rows, map_blocks(fresh, item_side.rows, 1))
         for _ in range(self.iterations):
             items, _ = self._half_step(item_side, items, users)
             users, reached = self._half_step(user_side, users, items)

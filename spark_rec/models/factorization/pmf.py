@@ -38,13 +38,13 @@ class PMF(Probabilistic):
     def logistic(self) -> bool:
         return self.link == "logistic"
 
-    def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
+    def epochs(self, data: Dataset, seed: int, initializer: Initializer) -> Iterator[Epoch]:
         if self.logistic:
             trainer = RatingTrainer(self.logistic_objective(data.feedback, data.shape))
-            epochs, residuals = trainer.train(data, origin, self.iterations, seed), None
+            epochs, residuals = trainer.train(data, initializer, self.iterations, seed), None
         else:
             scaler, residuals = Scaler(0, data.shape.spread, biased=False), Residuals.of(data, self.center)
-            start = scaler.initial_rows(origin, self.rank, seed)
+            start = scaler.initial_rows(initializer, self.rank, seed)
             epochs = alternate(data, residuals.ratings, scaler, start, Penalty(0, self.reg or 0), self.rank)
         return (Epoch(epoch.loss, partial(self._finished, epoch, residuals)) for epoch in epochs)
 

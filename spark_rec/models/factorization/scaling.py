@@ -52,7 +52,7 @@ class Scaler:
     def parameters(self, users: Blocked[np.ndarray], items: Blocked[np.ndarray]) -> Parameters:
         return Parameters(self.columns(users), self.columns(items), {"mean": self.offset})
 
-    def initial_rows(self, origin: Initializer, rank: int, seed: int) -> Pair:
+    def initial_rows(self, initializer: Initializer, rank: int, seed: int) -> Pair:
         """Return short random vectors with zero biases, or an earlier model's rows where it has them."""
 
         def fresh(table: Table, side: int) -> np.ndarray:
@@ -62,8 +62,8 @@ class Scaler:
 
         saved = partial(self.rows, rank=rank)
         return (
-            origin.users(saved, map_blocks(fresh, origin.data.users, 0)),
-            origin.items(saved, map_blocks(fresh, origin.data.items, 1)),
+            initializer.users(saved, map_blocks(fresh, initializer.data.users, 0)),
+            initializer.items(saved, map_blocks(fresh, initializer.data.items, 1)),
         )
 
 

@@ -54,14 +54,14 @@ class SVD(Iterative):
     def with_defaults(self, data: Dataset) -> Self:
         return self.fill_defaults(rank=min(_RANK, max(1, min(data.shape.users, data.shape.items) // 10)))
 
-    def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
+    def epochs(self, data: Dataset, seed: int, initializer: Initializer) -> Iterator[Epoch]:
         rank, width, residuals = self.width, self.width + _OVERSAMPLING, Residuals.of(data, self.center)
         energy = all_reduce(
             map_blocks(lambda block: np.square(block.matrix.data, dtype=float).sum(), residuals.ratings)
         )
         user_side, item_side = data.sides(residuals.ratings, width)
         users = random_factors(user_side, width, data.shape.spread, seed)
-        leading = origin.users("factors", map_blocks(lambda rows: rows[:, :rank], users))
+        leading = initializer.users("factors", map_blocks(lambda rows: rows[:, :rank], users))
         users = map_blocks(lambda first, rows: np.hstack([first, rows[:, rank:]]), leading, users)
         items, squares = zeros(item_side, width), all_reduce(map_blocks(gram, users))
         del leading

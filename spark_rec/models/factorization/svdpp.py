@@ -53,8 +53,8 @@ class SVDpp(Penalized):
     implicit_shrinkage: Annotated[float, Around(10)] = Field(10.0, ge=0)
     """The penalty on each item's implicit vector."""
 
-    def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
-        return SVDppTrainer(self, data, origin).train(data, origin, self.iterations, seed)
+    def epochs(self, data: Dataset, seed: int, initializer: Initializer) -> Iterator[Epoch]:
+        return SVDppTrainer(self, data, initializer).train(data, initializer, self.iterations, seed)
 
     def fold_in(self, history: Blocked[Block], trained: TrainedModel, side_data: SideData) -> BlockedColumns:
         return self.solve_users(history, trained, self.rated_sums(history, trained))
@@ -78,10 +78,10 @@ class SVDpp(Penalized):
 class SVDppTrainer(RatingTrainer):
     """Learns the vectors y between the passes. Their sums are the anchors of the users' factors."""
 
-    def __init__(self, model: SVDpp, data: Dataset, origin: Initializer) -> None:
+    def __init__(self, model: SVDpp, data: Dataset, initializer: Initializer) -> None:
         super().__init__(RatingObjective.linear(model.width, model.penalty, model.learning_rate, data.shape))
         self.history, self.implicit_shrinkage = data.history, model.implicit_shrinkage
-        self.implicit = self.initial_vectors("implicit", origin.items, data.items)
+        self.implicit = self.initial_vectors("implicit", initializer.items, data.items)
         self.route = column_route(data.history, data.items)
         self.rater_counts = fetch(self.route, column_of(data.items, "interactions"))
         self.ridges = map_blocks(lambda block: model.penalty.ridges(block.matrix.sizes)[:, 0], data.history)

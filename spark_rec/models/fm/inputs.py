@@ -91,10 +91,10 @@ class FMInputs:
     def features(self) -> tuple[Features, Features, Features]:
         return (*self.sides, self.records.values)
 
-    def start(self, origin: Initializer, seed: int, shrink: float = 1.0) -> FMParameters:
-        saved = origin.earlier.tables[FEATURES] if origin.earlier else None
-        users, items = self.scaler.initial_rows(origin, self.rank, seed)
-        if shrink != 1 and not origin.earlier:
+    def start(self, initializer: Initializer, seed: int, shrink: float = 1.0) -> FMParameters:
+        saved = initializer.earlier.tables[FEATURES] if initializer.earlier else None
+        users, items = self.scaler.initial_rows(initializer, self.rank, seed)
+        if shrink != 1 and not initializer.earlier:
             users, items = (map_blocks(np.multiply, rows, np.float32(shrink)) for rows in (users, items))
         return FMParameters(
             users, items, *(part.start(saved, self.scaler, self.rank) for part in self.features)

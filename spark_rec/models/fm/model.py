@@ -146,7 +146,7 @@ class FM(Targeted, Penalized):
         kind = BPR if self.target == "likes" else BiasedMF
         return kind(**{key: value for key, value in given.items() if value is not None})
 
-    def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
+    def epochs(self, data: Dataset, seed: int, initializer: Initializer) -> Iterator[Epoch]:
         assert self.rank and self.feature_shrinkage
         likes, side_data = self.target == "likes", data.side_data
         scaler = Scaler(0.0, 1.0) if likes else Scaler(data.shape.mean, data.shape.spread)
@@ -159,7 +159,7 @@ class FM(Targeted, Penalized):
         )
         users = user_features(side_data.users, data.likes() if likes else data.history, self.rated_items)
         inputs = FMInputs.of(data, scaler, self.rank, records, users)
-        rows = inputs.start(origin, seed, _PAIRWISE_START if likes else 1.0)
+        rows = inputs.start(initializer, seed, _PAIRWISE_START if likes else 1.0)
         if likes or self.solver == "sgd":
             return self._descent().train(inputs, rows, self.feature_shrinkage, seed)
         if self.solver == "als":

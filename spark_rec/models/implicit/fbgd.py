@@ -70,7 +70,7 @@ class FBGD(Iterative):
             rank=ials.rank, learning_rate=0.33 / ials.width**0.5, reg=ials.reg * weight, missing_weight=weight
         )
 
-    def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
+    def epochs(self, data: Dataset, seed: int, initializer: Initializer) -> Iterator[Epoch]:
         assert self.learning_rate and self.missing_weight and self.reg is not None
         rank, scale = self.width, 0.1 / self.width**0.5
         user_side, item_side = data.sides(map_blocks(recency, data.likes()), rank)
@@ -78,9 +78,9 @@ class FBGD(Iterative):
             self.missing_weight * data.shape.items / map_blocks(np.sum, self._weights(data.items, 1)).total()
         )
         users = map_blocks(
-            _state, origin.users("factors", random_factors(user_side, rank, scale, seed, 0)), 1
+            _state, initializer.users("factors", random_factors(user_side, rank, scale, seed, 0)), 1
         )
-        items = origin.items("factors", random_factors(item_side, rank, scale, seed, 1))
+        items = initializer.items("factors", random_factors(item_side, rank, scale, seed, 1))
         items = map_blocks(_state, items, self._weights(data.items, unit))
         descent, exact = _Descent(self.learning_rate, self.reg), _Exact(self.reg)
 

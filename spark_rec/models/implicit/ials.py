@@ -75,15 +75,15 @@ class IALS(Iterative):
         reg = 0.8 * (1 + alpha) ** 0.8 * noise * likes / (likes + _SMALL_TABLE)
         return self.fill_defaults(rank=min(rank, users, items), alpha=alpha, reg=reg)
 
-    def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
+    def epochs(self, data: Dataset, seed: int, initializer: Initializer) -> Iterator[Epoch]:
         rank, likes = self.width, data.likes()
         log_counts = map_blocks(_log_count_sum, likes)
         user_side, item_side = data.sides(likes, rank)
         unit = data.shape.likes / log_counts.total()
         for_users = self._solver(unit, data.shape.users, data.shape.items, data)
         for_items = self._solver(unit, data.shape.items, data.shape.users, data)
-        users = origin.users("factors", random_factors(user_side, rank, 0.1 / rank**0.5, seed))
-        items = origin.items("factors", zeros(item_side, rank))
+        users = initializer.users("factors", random_factors(user_side, rank, 0.1 / rank**0.5, seed))
+        items = initializer.items("factors", zeros(item_side, rank))
         # Users end at their exact solution, which is also what folding them in gives.
         exact = replace(for_users, steps=2 * rank)
 
@@ -96,9 +96,9 @@ class IALS(Iterative):
             last = iteration + 1 == self.iterations
             items = half_step(item_side, for_items, items, users, map_blocks(gram, users))
             solver = exact if last else for_users
-            users, reached = measured_half_step(user_side, solver, users, items, map_blocks(gram, items))
+            users, user_loss = measured_half_step(user_side, solver, users, items, map_blocks(gram, items))
             yield Epoch(
-                map_blocks(for_items.loss, item_side.rows, items, reached, data.shape.likes),
+                map_blocks(for_items.loss, item_side.rows, items, user_loss, data.shape.likes),
                 partial(parameters, users, items, last),
             )
 
@@ -148,10 +148,10 @@ class _Solver:
     def finish(self, rows: Rows, own: np.ndarray, sums: np.ndarray, totals: np.ndarray) -> Solved:
         return Solved(*solve_equations(sums, totals, self._ridge(rows)))
 
-    def loss(self, rows: Rows, own: np.ndarray, reached: float, likes: int) -> float:
-        """Return a block's share of the objective over its value at zero. `reached` is the users' part."""
+    def loss(self, rows: Rows, own: np.ndarray, user_loss: float, likes: int) -> float:
+        """Return a block's share of the objective over its value at zero."""
         penalty = (self._ridge(rows) * np.einsum("ij,ij->i", own, own)).sum()
-        return (rows.sizes.sum() + (reached + penalty) / (1 + self.alpha)) / likes
+        return (rows.sizes.sum() + (user_loss + penalty) / (1 + self.alpha)) / likes
 
     def _terms(self, likes: Csr) -> tuple[np.ndarray, np.ndarray]:
         """Return confidence minus 1, and confidence times x. Each is one number when every count is 1.

@@ -64,12 +64,14 @@ class Pairwise(Iterative):
     def cost(self, workload: Workload) -> float:
         return super().cost(replace(workload, rows=workload.rows * (self.negatives or 1)))
 
-    def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
+    def epochs(self, data: Dataset, seed: int, initializer: Initializer) -> Iterator[Epoch]:
         assert self.negatives
         strata, keys = self._strata(data.likes(), data.items, data.shape)
-        users = map_blocks(padded, origin.users("factors", map_blocks(self._fresh, data.users, seed, 0)))
-        factors = origin.items("factors", map_blocks(self._fresh, data.items, seed, 1))
-        bias = origin.items("bias", map_blocks(lambda table: np.zeros(len(table), np.float32), data.items))
+        users = map_blocks(padded, initializer.users("factors", map_blocks(self._fresh, data.users, seed, 0)))
+        factors = initializer.items("factors", map_blocks(self._fresh, data.items, seed, 1))
+        bias = initializer.items(
+            "bias", map_blocks(lambda table: np.zeros(len(table), np.float32), data.items)
+        )
         items = map_blocks(_item_rows, factors, bias, data.items)
         trainer = _PairwiseTrainer(self, data.shape.items, self.negatives, keys)
         state = SGDState(strata, users, items, self.iterations, seed)

@@ -38,7 +38,7 @@ class Social(Iterative):
 
     @abstractmethod
     def linked_epochs(
-        self, data: Dataset, links: Blocked[Block], seed: int, origin: Initializer
+        self, data: Dataset, links: Blocked[Block], seed: int, initializer: Initializer
     ) -> Iterator[Epoch]:
         """Train, and yield after each epoch. `links` holds only those of the users who have ratings."""
 
@@ -48,9 +48,9 @@ class Social(Iterative):
     ) -> BlockedColumns:
         """Return the user columns for new histories, whose friends may be unknown to the model."""
 
-    def epochs(self, data: Dataset, seed: int, origin: Initializer) -> Iterator[Epoch]:
+    def epochs(self, data: Dataset, seed: int, initializer: Initializer) -> Iterator[Epoch]:
         links = _links_or_empty(data.side_data.links, data.history)
-        for epoch in self.linked_epochs(data, map_blocks(of_raters, links, data.history), seed, origin):
+        for epoch in self.linked_epochs(data, map_blocks(of_raters, links, data.history), seed, initializer):
             yield Epoch(epoch.loss, partial(_with_unrated, epoch, links, data.users))
 
     def fold_in(self, history: Blocked[Block], trained: TrainedModel, side_data: SideData) -> BlockedColumns:

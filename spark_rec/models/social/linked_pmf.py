@@ -26,13 +26,15 @@ class LinkedPMF(Social, Probabilistic):
 
     @abstractmethod
     def trainer(
-        self, data: Dataset, links: Blocked[Block], seed: int, origin: Initializer
+        self, data: Dataset, links: Blocked[Block], seed: int, initializer: Initializer
     ) -> RatingTrainer: ...
 
     def linked_epochs(
-        self, data: Dataset, links: Blocked[Block], seed: int, origin: Initializer
+        self, data: Dataset, links: Blocked[Block], seed: int, initializer: Initializer
     ) -> Iterator[Epoch]:
-        for epoch in self.trainer(data, links, seed, origin).train(data, origin, self.iterations, seed):
+        for epoch in self.trainer(data, links, seed, initializer).train(
+            data, initializer, self.iterations, seed
+        ):
             yield (
                 Epoch(epoch.loss, partial(_with_rater_means, epoch, data.users))
                 if self.center == "none"

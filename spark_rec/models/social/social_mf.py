@@ -42,7 +42,9 @@ class SocialMF(LinkedPMF):
     link_weight: Annotated[float, Around(10, step=3)] = Field(1.0, gt=0)
     """The penalty on a user's distance from their friends' mean, as a multiple of `reg`."""
 
-    def trainer(self, data: Dataset, links: Blocked[Block], seed: int, origin: Initializer) -> RatingTrainer:
+    def trainer(
+        self, data: Dataset, links: Blocked[Block], seed: int, initializer: Initializer
+    ) -> RatingTrainer:
         links = to_known(links, map_blocks(lambda table: raters(table).select(), data.users))[0]
         objective = self.logistic_objective(data.feedback, data.shape)
         return SocialMFTrainer(objective, self.link_weight, links, data.users)

@@ -49,11 +49,13 @@ class SoRec(LinkedPMF):
     link_weight: Annotated[float, Around(10, step=3)] = Field(10.0, gt=0)
     """What a link's squared error counts for, beside a rating's."""
 
-    def trainer(self, data: Dataset, links: Blocked[Block], seed: int, origin: Initializer) -> RatingTrainer:
+    def trainer(
+        self, data: Dataset, links: Blocked[Block], seed: int, initializer: Initializer
+    ) -> RatingTrainer:
         def fresh(users: Table) -> np.ndarray:
             return random_rows(keys_of(users.ids), self.rank, _START_DEVIATION, seed, 2)
 
-        trusted = origin.users("trusted", map_blocks(fresh, data.users))
+        trusted = initializer.users("trusted", map_blocks(fresh, data.users))
         friends = attach(data.users, {"trusted": trusted, "followers": count_followers(links, data.users)})
         return SoRecTrainer(self, self.logistic_objective(data.feedback, data.shape), links, friends)
 

@@ -63,9 +63,9 @@ class TrustSVD(Social, SVDpp):
     """The penalty on the vector that each user has as a friend."""
 
     def linked_epochs(
-        self, data: Dataset, links: Blocked[Block], seed: int, origin: Initializer
+        self, data: Dataset, links: Blocked[Block], seed: int, initializer: Initializer
     ) -> Iterator[Epoch]:
-        return TrustSVDTrainer(self, data, links, origin).train(data, origin, self.iterations, seed)
+        return TrustSVDTrainer(self, data, links, initializer).train(data, initializer, self.iterations, seed)
 
     def linked_fold_in(
         self, history: Blocked[Block], links: Blocked[Block], trained: TrainedModel
@@ -109,13 +109,15 @@ class PenaltyBound(NamedTuple):
 class TrustSVDTrainer(SVDppTrainer):
     """Learns the vectors w as well as y. The step on w fits what the step on y leaves unexplained."""
 
-    def __init__(self, model: TrustSVD, data: Dataset, links: Blocked[Block], origin: Initializer) -> None:
-        super().__init__(model, data, origin)
+    def __init__(
+        self, model: TrustSVD, data: Dataset, links: Blocked[Block], initializer: Initializer
+    ) -> None:
+        super().__init__(model, data, initializer)
         self.weight, self.friend_shrinkage = model.link_weight, model.friend_shrinkage
         self.links, self.link_route = map_blocks(strengths, links), column_route(links, data.users)
         self.inward = map_blocks(lambda block: block.matrix.transposed(), self.links)
         self.followers = fetch(self.link_route, count_followers(links, data.users))
-        self.trusted = self.initial_vectors("trusted", origin.users, data.users)
+        self.trusted = self.initial_vectors("trusted", initializer.users, data.users)
         self.pending: tuple[Blocked, ...] = ()
 
     def before_pass(self, state: SGDState) -> SGDPass:

@@ -149,7 +149,7 @@ def test_small_steps_and_the_summed_slopes_follow_the_gradient(form):
         "z": rng.normal(0, 0.3, (3, len(core) or size)),
         "core": core,
     }
-    [block] = history(plain.RATINGS).blocks(ThreadEngine(1, 1 << 30, 1)).collect()
+    [block] = history(plain.RATINGS).all_pairs(ThreadEngine(1, 1 << 30, 1)).collect()
     contexts = rng.integers(3, size=len(plain.RATINGS)).astype(np.int32)
 
     def objective(p, q, z, core):

@@ -89,17 +89,17 @@ class RatingTrainer(SGDTrainer):
     def __init__(self, objective: RatingObjective) -> None:
         self.objective = objective
 
-    def train(self, data: Dataset, origin: Initializer, epochs: int, seed: int) -> Iterator[Epoch]:
+    def train(self, data: Dataset, initializer: Initializer, epochs: int, seed: int) -> Iterator[Epoch]:
         objective = self.objective
         sizes = (column_of(table, "interactions") for table in (data.users, data.items))
-        users, items = self.initial_rows(origin, seed, *sizes)
+        users, items = self.initial_rows(initializer, seed, *sizes)
         strata = Strata.of(objective.rating_scaler.ratings(data.history), ids_of(data.items))
         return sgd_epochs(self, SGDState(strata, users, items, epochs, seed), data.shape.interactions)
 
-    def initial_rows(self, origin: Initializer, seed: int, *sizes: Blocked[np.ndarray]) -> Pair:
+    def initial_rows(self, initializer: Initializer, seed: int, *sizes: Blocked[np.ndarray]) -> Pair:
         """Return the users' and the items' padded rows, given the number of ratings of each."""
         objective = self.objective
-        users, items = objective.scaler.initial_rows(origin, objective.rank, seed)
+        users, items = objective.scaler.initial_rows(initializer, objective.rank, seed)
         return map_blocks(objective.pad, users, sizes[0]), map_blocks(objective.pad, items, sizes[1])
 
     def fold_in(self, history: Blocked[Block], trained: TrainedModel, epochs: int) -> BlockedColumns:
