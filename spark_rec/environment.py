@@ -22,7 +22,7 @@ _hidden: dict[str, str] = {}
 
 
 def expand(keys: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings, by dotted key, with their references filled in. `$${NAME}` gives `${NAME}` itself."""
+    """Return the settings, by dotted key, with their references filled in. `$${NAME}` gives `${NAME}`."""
     expanded = {key: value if key in _LITERAL_KEYS else _fill(key, value) for key, value in keys.items()}
     for key, value in expanded.items():
         if value != keys[key]:
@@ -31,7 +31,7 @@ def expand(keys: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _secret(name: str, key: str) -> str:
-    """The value of the variable, which `conceal` hides from now on."""
+    """Return the value of the variable, which `conceal` hides from now on."""
     # A scheduler that lacks a secret often passes an empty one.
     if not (value := os.environ.get(name)):
         raise ConfigError(
@@ -47,12 +47,12 @@ def is_referenced(key: str, value: Any) -> bool:
 
 
 def as_written(key: str, value: Any) -> Any:
-    """The value of a setting as the job gave it, with its references."""
+    """Return the value of a setting as the job gave it, with its references."""
     return _written.get((key, str(value)), value)
 
 
 def conceal(text: str) -> str:
-    """The text with each value that came from the environment replaced by its reference."""
+    """Return the text with each value that came from the environment replaced by its reference."""
     if not _hidden:
         return text
     values = sorted(_hidden, key=len, reverse=True)

@@ -50,7 +50,7 @@ class Settings(BaseModel):
 
 
 def nearest(name: str, valid: Iterable[str], prefix: str = "") -> str:
-    """A sentence that offers the valid name closest to `name`, or else all of them."""
+    """Return a sentence that offers the valid name closest to `name`, or else all of them."""
     valid = list(valid)
     if close := get_close_matches(name.lower(), valid, n=1):
         return f"Did you mean {prefix}{close[0]}?"
@@ -58,7 +58,7 @@ def nearest(name: str, valid: Iterable[str], prefix: str = "") -> str:
 
 
 def duration(text: str) -> float | None:
-    """The seconds in `30 days`, `12h` or `1.5 years`."""
+    """Return the seconds in `30 days`, `12h` or `1.5 years`."""
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([hdwy]|hour|day|week|month|year)s?", text.strip().lower())
     if match is None:
         return None
@@ -66,6 +66,6 @@ def duration(text: str) -> float | None:
 
 
 def moment(text: str) -> float:
-    """The epoch seconds of an ISO date or time, which is in UTC unless it names a zone."""
+    """Return the epoch seconds of an ISO date or time, which is in UTC unless it names a zone."""
     parsed = datetime.fromisoformat(text.strip())
     return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()

@@ -20,7 +20,7 @@ _FROM_THE_CLUSTER = "pyspark"
 
 @cache
 def code_digest(*part: str) -> str:
-    """Of the package or a folder of it. The same for the same source, whether it is in a folder or a zip."""
+    """Return a digest of the package or a folder of it, which is the same in a folder and in a zip."""
     digest = hashlib.sha256()
     for name, file in _files(resources.files(".".join([_PACKAGE, *part])), _PACKAGE):
         digest.update(name.encode() + hashlib.sha256(file.read_bytes()).digest())

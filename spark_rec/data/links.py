@@ -8,7 +8,7 @@ from spark_rec.errors import DataError
 
 
 def link_settings(table: InputTable, settings: InputSettings) -> InputSettings:
-    """Settings under which links read as interactions, with the friend in the place of the item."""
+    """Return settings under which links read as interactions, with the friend in the place of the item."""
     names = [name for name in table.own_columns if table.header or table.head.get(name, True)]
     if table.header:
         weight = next((name for name in names if fit(name, "rating") or words(name) == ["trust"]), None)

@@ -176,7 +176,7 @@ class InputSettings(Settings):
         return [f"input.{key}" for key in ("links", "context") if getattr(self, key)]
 
     def untrimmed(self) -> Self:
-        """For a table whose every row counts in full, such as one of test rows."""
+        """Return the settings for a table whose every row counts in full, such as one of test rows."""
         whole = dict.fromkeys(("where", "since", "until", "half_life")) | {
             "min_user_rows": 1,
             "min_item_rows": 1,

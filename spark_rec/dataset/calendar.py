@@ -54,11 +54,11 @@ class Calendar:
         return bool(2 * self.counts[(self.days >= _FIRST_DAY) & (self.days < _LAST_DAY)].sum() > self.rows)
 
     def earliest(self) -> float:
-        """The earliest date. Among dates, a number such as 0 only stands for a missing one."""
+        """Return the earliest date. Among dates, a number such as 0 only stands for a missing one."""
         return float(self.starts[self.days >= _FIRST_DAY][0])
 
     def latest(self) -> float:
-        """The latest date, passing over rows dated after today and a few that lie far beyond the others."""
+        """Return the latest date, but for those after today and a few that lie far beyond the others."""
         # Somewhere it is tomorrow already.
         past = (self.days >= _FIRST_DAY) & (self.days <= time.time() // DAY + 1)
         days, counts = (each[past][::-1] if past.any() else each[::-1] for each in (self.days, self.counts))

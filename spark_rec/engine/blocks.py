@@ -299,7 +299,7 @@ def transpose(by_row: Blocked[Block]) -> Blocked[Block]:
 
 def _split_by_column(block: Block, blocks: int) -> dict[int, Block]:
     partitions = partition_of(block.column_ids, blocks)
-    pieces = zip(block.matrix.dealt(partitions, blocks), group(partitions, blocks), strict=True)
+    pieces = zip(block.matrix.split_columns(partitions, blocks), group(partitions, blocks), strict=True)
     return {
         destination: Block(block.ids.take(rows), block.column_ids.take(columns), matrix)
         for destination, ((rows, matrix), columns) in enumerate(pieces)

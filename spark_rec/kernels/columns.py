@@ -7,7 +7,7 @@ from spark_rec.kernels.sparse import Csr
 
 
 def keep_columns(matrix: Csr, keep: np.ndarray) -> Csr:
-    """The columns marked in `keep`, numbered from 0."""
+    """Return the columns marked in `keep`, numbered from 0."""
     if keep.all():
         return matrix
     places = np.where(keep, np.cumsum(keep, dtype=np.int32) - 1, np.int32(-1))

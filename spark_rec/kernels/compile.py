@@ -28,7 +28,7 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A piece of an inner loop, compiled into the kernels that call it. Python cannot call it."""
+    """Compile a piece of an inner loop into the kernels that call it. Python cannot call it."""
     return njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(
         function
     )

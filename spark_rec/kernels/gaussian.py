@@ -18,7 +18,7 @@ def _quantiles() -> np.ndarray:
 
 
 def normal_rows(keys: np.ndarray, width: int, *salts: int) -> np.ndarray:
-    """A row for each key, from equally likely quantiles: a look-up costs far less than a logarithm."""
+    """Return a row for each key, from equally likely quantiles, which cost less than a logarithm."""
     uniform = random_rows(keys, width, _LEVELS / 12**0.5, *salts)
     levels = np.minimum((uniform + np.float32(_LEVELS / 2)).astype(np.int32), _LEVELS - 1)
     return recode(levels.ravel(), _quantiles()).reshape(levels.shape)

@@ -23,7 +23,7 @@ def uniform(keys: np.ndarray) -> np.ndarray:
 
 
 def random_rows(keys: np.ndarray, width: int, deviation: float, *salts: int) -> np.ndarray:
-    """A float32 row for each key, uniform around 0, that does not depend on the other keys."""
+    """Return a float32 row for each key, uniform around 0, that does not depend on the other keys."""
     rows = np.empty((len(keys), width), np.float32)
     _fill_rows(mix(keys, *salts), deviation * 12**0.5, rows)
     return rows

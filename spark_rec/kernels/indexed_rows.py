@@ -23,7 +23,7 @@ def fetch_vector(table: np.ndarray, start: int, size: int) -> None:
 
 @inlined
 def eight_starts(indices: np.ndarray, first: int, last: int, width: int) -> tuple[int, ...]:
-    """Where the vectors of eight entries start. Any past the entry `last` repeat that one."""
+    """Return where the vectors of eight entries start. Any past the entry `last` repeat that one."""
     return (
         indices[np.uint64(min(first, last))] * width,
         indices[np.uint64(min(first + 1, last))] * width,

@@ -42,7 +42,7 @@ def padded(matrix: np.ndarray) -> np.ndarray:
 
 
 def aligned_rows(rows: int, width: int) -> np.ndarray:
-    """An unfilled float32 matrix that starts on a cache line, so that no load of lanes straddles two."""
+    """Return an unfilled float32 matrix that starts on a cache line, so that no load straddles two."""
     space = np.empty(rows * width + 2 * LANES, np.float32)
     return space[-space.ctypes.data // 4 % (2 * LANES) :][: rows * width].reshape(rows, width)
 
@@ -61,7 +61,7 @@ def _shuffle(builder: Any, a: Any, b: Any, picks: list[int]) -> Any:
 
 
 def _fold_pairs(builder: Any, a: Any, b: Any) -> Any:
-    """Sums of neighboring lanes, within each half: a01 a23 b01 b23 a45 a67 b45 b67."""
+    """Return sums of neighboring lanes, within each half: a01 a23 b01 b23 a45 a67 b45 b67."""
     even = [0, 2, 8, 10, 4, 6, 12, 14]
     return builder.fadd(_shuffle(builder, a, b, even), _shuffle(builder, a, b, [i + 1 for i in even]))
 
@@ -97,7 +97,7 @@ def prefetch(typing: Any, array: Any, offset: Any) -> Any:
 
 @intrinsic
 def splat(typing: Any, value: Any) -> Any:
-    """One number in every lane."""
+    """Return one number in every lane."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         first = builder.insert_element(ir.Constant(_VECTOR, None), args[0], _INDEX(0))
@@ -129,7 +129,7 @@ def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
 
 @intrinsic
 def total(typing: Any, a: Any) -> Any:
-    """The sum of the lanes."""
+    """Return the sum of the lanes."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         rest = args[0]
@@ -171,7 +171,7 @@ def spread(typing: Any, a: Any) -> Any:
 
 @intrinsic
 def reaches(typing: Any, a: Any, b: Any) -> Any:
-    """Whether any lane of `a` is at least that lane of `b`."""
+    """Return whether any lane of `a` is at least that lane of `b`."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         mask = builder.bitcast(builder.fcmp_ordered(">=", *args), ir.IntType(LANES))

@@ -61,7 +61,7 @@ def group_repeats(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int])
 
 
 def _firsts(matrix: Csr) -> np.ndarray:
-    """Whether each entry starts a cell, and True for the end."""
+    """Return whether each entry starts a cell, and True for the end."""
     first = np.ones(len(matrix.indices) + 1, bool)
     np.not_equal(matrix.indices[1:], matrix.indices[:-1], out=first[1:-1])
     first[matrix.indptr] = True

@@ -13,7 +13,7 @@ _LINE, _LINES = 64, 8  # bytes, and lines of a row to ask for; past those, the p
 
 
 def by_frequency(matrix: Csr) -> tuple[np.ndarray, np.ndarray]:
-    """The columns with the fullest first, so that their sums share cache lines, and each one's slot there.
+    """Return the columns, fullest first so that their sums share cache lines, and each one's slot.
 
     Slots are unsigned, which spares the inner loops a test for a negative index.
     """

@@ -92,7 +92,7 @@ def sort_heaps(scores: np.ndarray, indices: np.ndarray) -> None:
 
 @inlined
 def holds(ascending: np.ndarray, low: int, high: int, value: int) -> bool:
-    """Whether `value` is in `ascending[low:high]`."""
+    """Return whether `value` is in `ascending[low:high]`."""
     if low == high:
         return False
     size = high - low

@@ -42,7 +42,7 @@ class Csr:
         return _or_empty(self.values)
 
     def entry_rows(self) -> np.ndarray:
-        """The row of each entry."""
+        """Return the row of each entry."""
         return np.repeat(np.arange(len(self), dtype=np.int32), self.sizes)
 
     def row_sums(self, per_entry: np.ndarray) -> np.ndarray:
@@ -57,7 +57,7 @@ class Csr:
         return replace(self, values=values.astype(np.float32, copy=False))
 
     def where(self, keep: np.ndarray) -> "Csr":
-        """The same rows and columns, with only the entries marked in `keep`."""
+        """Return the same rows and columns, with only the entries marked in `keep`."""
         if keep.all():
             return self
         kept = np.flatnonzero(keep)
@@ -65,7 +65,7 @@ class Csr:
         return Csr(np.searchsorted(kept, self.indptr), self.indices[kept], values, self.width)
 
     def take(self, rows: np.ndarray) -> "Csr":
-        """The given rows, in that order. Row -1 is an empty one."""
+        """Return the given rows, in that order. Row -1 is an empty one."""
         indptr = np.concatenate([[0], np.cumsum(np.append(self.sizes, 0)[rows])])
 
         def taken(entries: np.ndarray) -> np.ndarray:
@@ -76,19 +76,19 @@ class Csr:
             indptr, taken(self.indices), None if self.values is None else taken(self.values), self.width
         )
 
-    def dealt(self, homes: np.ndarray, count: int) -> list[tuple[np.ndarray, "Csr"]]:
-        """For each home below `count`, the rows with entries in its columns, and the matrix of just those."""
-        columns, local = group(homes, count), np.empty(self.width, np.int32)
+    def split_columns(self, partitions: np.ndarray, count: int) -> list[tuple[np.ndarray, "Csr"]]:
+        """Split the columns among `count` partitions. Return each one's nonempty rows and their matrix."""
+        columns, local = group(partitions, count), np.empty(self.width, np.int32)
         for own in columns:
             local[own] = np.arange(len(own))
-        sizes = np.bincount(homes, tally(self.indices, self.width), count).astype(np.int64)
-        # Each home has a stretch of the arrays of entries, and one of those of rows, with room for an end.
+        sizes = np.bincount(partitions, tally(self.indices, self.width), count).astype(np.int64)
+        # Each partition has a range of the entry arrays, and one of the row arrays with room for an end.
         entries, runs = (np.cumsum(room) - room for room in (sizes, np.minimum(sizes, len(self)) + 1))
         room = int(runs[-1] + min(sizes[-1], len(self)) + 1)
         new = np.empty_like(self.indices), np.empty_like(self.values_or_empty)
         rows, starts, ends = np.empty(room, np.int32), np.empty(room, np.int64), runs.copy()
         old = self.indptr, self.indices, self.values_or_empty
-        _deal(*old, homes, local, entries.copy(), ends, *new, rows, starts)
+        _split_entries(*old, partitions, local, entries.copy(), ends, *new, rows, starts)
         starts[ends] = entries + sizes
         pieces = []
         for own, first, size, run, end in zip(columns, entries, sizes, runs, ends, strict=True):
@@ -101,7 +101,7 @@ class Csr:
 
     @staticmethod
     def stacked(parts: Sequence["Csr"]) -> "Csr":
-        """The rows of each in turn."""
+        """Return the rows of each in turn."""
         indptr = np.concatenate([[0], np.cumsum(np.concatenate([part.sizes for part in parts]))])
         plain = all(part.values is None for part in parts)
         values = None if plain else np.concatenate([part.data for part in parts])
@@ -126,26 +126,26 @@ def _or_empty(values: np.ndarray | None) -> np.ndarray:
 
 
 def narrowed(codes: np.ndarray, count: int) -> np.ndarray:
-    """Codes below `count` in half the bytes where they fit, for travel."""
+    """Return codes below `count` in half the bytes where they fit, for travel."""
     return codes.astype(np.uint16) if count <= 2**16 else codes
 
 
 def sort_entries(
     rows: np.ndarray, columns: np.ndarray, values: np.ndarray | None, shape: tuple[int, int]
 ) -> Csr:
-    """Entries in any order as a matrix, by two counting sorts. Repeated cells end up side by side."""
+    """Return entries in any order as a matrix, by two counting sorts. Repeated cells end up side by side."""
     indptr, indices, moved = _bucket(columns, rows, _or_empty(values), shape[1])
     return Csr(indptr, indices, None if values is None else moved, shape[0]).transposed()
 
 
 def group(keys: np.ndarray, count: int) -> list[np.ndarray]:
-    """For each key below `count`, the positions that hold it, ascending."""
+    """For each key below `count`, return the positions that hold it, ascending."""
     indptr, order, _ = _bucket(keys, np.arange(len(keys), dtype=np.int32), _or_empty(None), count)
     return np.split(order, indptr[1:-1])
 
 
 def compact(codes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct codes, ascending, and each code's position among them."""
+    """Return the distinct codes, ascending, and each code's position among them."""
     used = tally(codes, count) > 0
     return np.flatnonzero(used), codes if used.all() else recode(codes, np.cumsum(used, dtype=np.int32) - 1)
 
@@ -174,7 +174,7 @@ def _recode(codes: np.ndarray, table: np.ndarray, out: np.ndarray) -> None:
 
 @kernel
 def tally(codes: np.ndarray, count: int) -> np.ndarray:
-    """How often each code below `count` occurs."""
+    """Return how often each code below `count` occurs."""
     counts = np.zeros(count, np.int64)
     for code in codes:
         counts[code] += 1
@@ -216,11 +216,11 @@ def _copy_runs(source: np.ndarray, starts: np.ndarray, target: np.ndarray, bound
 
 
 @kernel
-def _deal(
+def _split_entries(
     indptr: np.ndarray,
     indices: np.ndarray,
     values: np.ndarray,
-    homes: np.ndarray,
+    partitions: np.ndarray,
     local: np.ndarray,
     next_entry: np.ndarray,
     next_run: np.ndarray,
@@ -232,11 +232,15 @@ def _deal(
     last_row = np.full(len(next_run), -1)
     for row in range(len(indptr) - 1):
         for at in range(indptr[row], indptr[row + 1]):
-            home = homes[indices[at]]
-            place = next_entry[home]
-            if last_row[home] != row:
-                last_row[home], run_rows[next_run[home]], run_starts[next_run[home]] = row, row, place
-                next_run[home] += 1
-            next_entry[home], new_indices[place] = place + 1, local[indices[at]]
+            partition = partitions[indices[at]]
+            place = next_entry[partition]
+            if last_row[partition] != row:
+                last_row[partition], run_rows[next_run[partition]], run_starts[next_run[partition]] = (
+                    row,
+                    row,
+                    place,
+                )
+                next_run[partition] += 1
+            next_entry[partition], new_indices[place] = place + 1, local[indices[at]]
             if len(values):
                 new_values[place] = values[at]

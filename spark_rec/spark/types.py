@@ -29,7 +29,7 @@ def arrow_field(name: str, kind: DataType) -> pa.Field:
 
 
 def spark_type(kind: pa.DataType) -> DataType:
-    """Raises PySparkTypeError if Spark has no such type."""
+    """Return Spark's type for an Arrow type, or raise PySparkTypeError if it has none."""
     return from_arrow_type(kind, prefer_timestamp_ntz=True)
 
 

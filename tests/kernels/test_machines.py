@@ -7,7 +7,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 from spark_rec.kernels.lanes import padded
-from spark_rec.kernels.least_squares.context_normal_equations import ContextMoments, joined, meeting_slices
+from spark_rec.kernels.least_squares.context_normal_equations import (
+    ContextMoments,
+    context_moment_slices,
+    joined,
+)
 from spark_rec.kernels.sgd.fm import (
     ANCHOR_BIAS,
     BIAS,
@@ -30,11 +34,11 @@ def double_sum(rows):
 def test_moments_give_the_squared_error_of_any_row_that_joins(rank):
     rng = np.random.default_rng(rank)
     tables = [rng.normal(0, 0.4, (count, rank + 1)).astype(np.float32) for count in (5, 7, 3)]
-    parties = np.column_stack([rng.integers(len(table), size=250) for table in tables]).astype(np.int32)
+    triples = np.column_stack([rng.integers(len(table), size=250) for table in tables]).astype(np.int32)
     values, groups = rng.normal(size=250).astype(np.float32), rng.random((3, 250)) < [[0.9], [0], [0.1]]
-    [moments] = meeting_slices(csr(groups), ContextMoments(parties, values), tables)
+    [moments] = context_moment_slices(csr(groups), ContextMoments(triples, values), tables)
     joining = rng.normal(size=rank + 1)
-    scores = [double_sum(np.array([joining, *map(np.ndarray.__getitem__, tables, at)])) for at in parties]
+    scores = [double_sum(np.array([joining, *map(np.ndarray.__getitem__, tables, at)])) for at in triples]
     lower, x = np.tril(moments[:, : rank + 2, : rank + 2]), np.append(joining, -1)
     found = np.einsum("i,rij,j", x, lower + np.tril(lower, -1).transpose(0, 2, 1), x)
     assert_allclose(found, groups @ (values - scores) ** 2, rtol=1e-4)
@@ -43,11 +47,13 @@ def test_moments_give_the_squared_error_of_any_row_that_joins(rank):
 def test_a_party_may_join_a_group_after_its_moments_are_summed():
     rng = np.random.default_rng(0)
     tables = [rng.normal(0, 0.4, (count, RANK + 1)).astype(np.float32) for count in (5, 7, 3)]
-    parties = np.column_stack([rng.integers(len(table), size=50) for table in tables]).astype(np.int32)
-    meetings = ContextMoments(parties, rng.normal(size=50).astype(np.float32))
+    triples = np.column_stack([rng.integers(len(table), size=50) for table in tables]).astype(np.int32)
+    ratings = ContextMoments(triples, rng.normal(size=50).astype(np.float32))
 
     def moments(third):
-        [whole] = meeting_slices(csr(parties[:, 2] == np.arange(3)[:, None]), meetings, [*tables[:2], third])
+        [whole] = context_moment_slices(
+            csr(triples[:, 2] == np.arange(3)[:, None]), ratings, [*tables[:2], third]
+        )
         return whole[:, : RANK + 2, : RANK + 2]
 
     assert_allclose(

@@ -70,7 +70,7 @@ def test_repeats_equal_a_group_by_in_any_row_order(rule, seed):
 def test_dealing_gives_each_home_its_columns_and_only_the_rows_that_use_them(seed, count):
     rng, dense = random_dense(seed)
     homes = rng.integers(count, size=dense.shape[1], dtype=np.int32)
-    for home, (rows, piece) in enumerate(csr(dense).dealt(homes, count)):
+    for home, (rows, piece) in enumerate(csr(dense).split_columns(homes, count)):
         own = dense[:, homes == home]
         np.testing.assert_array_equal(rows, np.flatnonzero(own.any(axis=1)))
         np.testing.assert_array_equal(dense_of(Csr.stacked([piece, piece])), np.vstack([own[rows]] * 2))

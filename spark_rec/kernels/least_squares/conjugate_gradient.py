@@ -62,7 +62,7 @@ def solve_rows(
     start: np.ndarray,
     steps: int,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of `start` after at most `steps` steps, and the value of x'Ax - 2 b'x that each has reached.
+    """Return the rows of `start` after at most `steps` steps, and each one's value of x'Ax - 2 b'x.
 
     Weights and targets are per entry, or one for all. `base` must span the fixed vectors, as their Gram does.
     """
@@ -164,7 +164,7 @@ def _begin(space: _Space, k: int, solved: np.ndarray, row: int, base: np.ndarray
 
 @inlined
 def _turn(space: _Space, k: int, width: int) -> None:
-    """The next direction, conjugate to those before."""
+    """Return the next direction, conjugate to those before."""
     for at in range(k * width, (k + 1) * width, LANES):
         store(space.product, at, mul(load(space.inverse, at), load(space.residual, at)))
     error = _dot(space.residual, space.product, k, width)

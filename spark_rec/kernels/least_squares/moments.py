@@ -43,7 +43,7 @@ class Design:
 
 
 def moment_slices(rows: Csr, design: Design) -> Iterator[np.ndarray]:
-    """The moments of all rows, a few at a time. There is always a slice."""
+    """Yield the moments of all rows, a few at a time. There is always a slice."""
     width, values = design.vectors.shape[1], rows.data
     for indptr in slice_bounds(rows, width):
         moments = np.zeros((len(indptr) - 1, width, width), np.float32)
@@ -52,7 +52,7 @@ def moment_slices(rows: Csr, design: Design) -> Iterator[np.ndarray]:
 
 
 def slice_bounds(rows: Csr, width: int) -> Iterator[np.ndarray]:
-    """The part of `rows.indptr` for each slice."""
+    """Yield the part of `rows.indptr` for each slice."""
     step = LANES * max(1, _SLICE_BYTES // (4 * LANES * width**2))
     return (rows.indptr[first : first + step + 1] for first in range(0, max(len(rows), 1), step))
 
@@ -69,7 +69,7 @@ def solve_moments(
     noise: np.ndarray,
     pulls: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row's solution of A x = b, a draw around it, and the draw's squared error.
+    """Return each row's solution of A x = b, a draw around it, and the draw's squared error.
 
     A is `weight` sum z z' + `prior` + the row's ridge, and b is `weight` sum t z + the row's `pulls`.
     `ridges` has a column for the last unknown and one, before it, for all the others. With A = L L', the

@@ -19,7 +19,7 @@ def gram(factors: np.ndarray) -> np.ndarray:
 def row_equations(
     rows: Csr, weights: np.ndarray | float, targets: np.ndarray | float, fixed: np.ndarray
 ) -> np.ndarray:
-    """For each row, [sum of weight z z' | sum of target z] over the vectors z of its entries."""
+    """For each row, return [sum of weight z z' | sum of target z] over the vectors z of its entries."""
     rank = fixed.shape[1]
     weights, targets = (np.broadcast_to(each, rows.indices.shape) for each in (weights, targets))
     equations = np.zeros((len(rows), rank, rank + 1))
@@ -34,7 +34,7 @@ def row_equations(
 def solve_equations(
     equations: np.ndarray, base: np.ndarray, ridge: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's solution with `base + ridge I` added, the shortest of many, and its x'Ax - 2 b'x."""
+    """Return each row's shortest solution with `base + ridge I` added, and its x'Ax - 2 b'x."""
     matrices = equations[:, :, :-1] + base + ridge[:, None, None] * np.eye(len(base))
     if not np.isfinite(matrices).all():  # The loop reports divergence, which LAPACK would raise in a task.
         return np.full(matrices.shape[:2], np.nan, np.float32), np.full(len(matrices), np.nan)

@@ -41,7 +41,7 @@ def row_products(rows: Csr, design: Design, own: np.ndarray) -> Products:
 
 
 def moment_products(moments: np.ndarray, own: np.ndarray) -> Products:
-    """The same from the rows' moments, which can be summed where `own` is not at hand."""
+    """Return the same products from the rows' moments, which can be summed where `own` is not at hand."""
     size = own.shape[1]
     lower, wanted = moments[:, :size, :size] * np.tri(size, dtype=np.float32), moments[:, size, :size]
     fitted = np.einsum("rij,rj->ri", lower, own) + np.einsum("rji,rj->ri", lower, own)
@@ -51,7 +51,7 @@ def moment_products(moments: np.ndarray, own: np.ndarray) -> Products:
 
 
 def times(rows: Csr, fixed: np.ndarray) -> np.ndarray:
-    """The sparse matrix times a dense one."""
+    """Return the sparse matrix times a dense one."""
     vectors = padded(fixed)
     sums = np.zeros((len(rows), vectors.shape[1]), np.float32)
     _add_vectors(

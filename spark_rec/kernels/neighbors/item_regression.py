@@ -18,7 +18,7 @@ class Band(NamedTuple):
 
 
 def lower_bands(left: Csr, right: Csr, rows: np.ndarray, columns: np.ndarray) -> list[Band]:
-    """The product's entries on and below the diagonal. `rows` and `columns` number it, below 2^16."""
+    """Return the product's entries on and below the diagonal. `rows` and `columns` number it, below 2^16."""
     bands = []
     for first in range(0, len(left), _BAND):
         part = np.arange(first, min(first + _BAND, len(left)))
@@ -30,7 +30,7 @@ def lower_bands(left: Csr, right: Csr, rows: np.ndarray, columns: np.ndarray) ->
 
 
 def regression_weights(bands: list[Band], count: int, reg: float, size: int) -> Csr:
-    """The `size` weights of each row that are largest in size, in falling order. NaN if it is singular."""
+    """Return each row's `size` weights of largest magnitude, in falling order, or NaN if it is singular."""
     from scipy.linalg import lapack  # slow to import, and no other model needs it
 
     matrix = np.zeros((count, count), np.float32)

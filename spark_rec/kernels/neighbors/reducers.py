@@ -24,17 +24,17 @@ def nearest(data: Operands, formula: Formula, size: int) -> Best:
 def nearest_voters(
     data: Operands, formula: Formula, rows: np.ndarray, targets: np.ndarray, voters: Csr, size: int
 ) -> Best:
-    """For each pair, the entries of `voters[target]` that are nearest to its row. `rows` must ascend."""
-    best, polls = _heaps(len(rows), size), _Polls.of(rows, targets, voters)
-    _nearest_voters(data, formula, Workspace.of(data, formula), by_ranks(formula), polls, *best)
+    """Return the entries of `voters[target]` that are nearest to each pair's row. `rows` must ascend."""
+    best, ranges = _heaps(len(rows), size), _VoterRanges.of(rows, targets, voters)
+    _nearest_voters(data, formula, Workspace.of(data, formula), by_ranks(formula), ranges, *best)
     sort_heaps(*best)
     return best
 
 
 def voters_among(given: Best, rows: np.ndarray, targets: np.ndarray, voters: Csr) -> Best:
-    """As `nearest_voters`, among the `given` neighbors of each row only."""
+    """Do as `nearest_voters` does, among the `given` neighbors of each row only."""
     best = _heaps(len(rows), given[0].shape[1])
-    _voters_among(*given, _Polls.of(rows, targets, voters), *best)
+    _voters_among(*given, _VoterRanges.of(rows, targets, voters), *best)
     sort_heaps(*best)
     return best
 
@@ -43,18 +43,18 @@ def _heaps(rows: int, size: int) -> Best:
     return empty_heaps(rows, max(size, 1), np.float64)
 
 
-class _Polls(NamedTuple):
+class _VoterRanges(NamedTuple):
     """A pair has a row, and the `voters` from its low to its high."""
 
     rows: np.ndarray
     lows: np.ndarray
     highs: np.ndarray
     voters: np.ndarray
-    nearness: np.ndarray
-    """Of each candidate to the row at hand, and zero between rows. Index -1 lands on a spare place."""
+    similarity: np.ndarray
+    """Each candidate's similarity to the current row, and zero between rows. Index -1 is a spare place."""
 
     @classmethod
-    def of(cls, rows: np.ndarray, targets: np.ndarray, voters: Csr) -> "_Polls":
+    def of(cls, rows: np.ndarray, targets: np.ndarray, voters: Csr) -> "_VoterRanges":
         bounds = voters.indptr[targets], voters.indptr[targets + 1]
         return cls(rows, *bounds, voters.indices.view(np.uint32), np.zeros(voters.width + 1))
 
@@ -63,13 +63,13 @@ class _Polls(NamedTuple):
 def _nearest(
     data: Operands,
     formula: Formula,
-    room: Workspace,
+    workspace: Workspace,
     ranks: bool | None,
     scores: np.ndarray,
     indices: np.ndarray,
 ) -> None:
     for row in range(len(scores)):
-        labels, values = similarities(row, data, formula, room, ranks)
+        labels, values = similarities(row, data, formula, workspace, ranks)
         keep_best(values, labels, formula.threshold, scores, indices, row)
 
 
@@ -77,44 +77,46 @@ def _nearest(
 def _nearest_voters(
     data: Operands,
     formula: Formula,
-    room: Workspace,
+    workspace: Workspace,
     ranks: bool | None,
-    polls: _Polls,
+    ranges: _VoterRanges,
     scores: np.ndarray,
     indices: np.ndarray,
 ) -> None:
-    pair, rows, nearness = 0, polls.rows, polls.nearness
+    pair, rows, similarity = 0, ranges.rows, ranges.similarity
     while pair < len(rows):
         row = np.int64(rows[pair])
-        labels, values = similarities(row, data, formula, room, ranks)
+        labels, values = similarities(row, data, formula, workspace, ranks)
         for at in range(len(labels)):
-            nearness[np.uint32(labels[at])] = values[at]
+            similarity[np.uint32(labels[at])] = values[at]
         while pair < len(rows) and rows[pair] == row:
-            _poll(polls, pair, formula.threshold, scores, indices)
+            _select_voters(ranges, pair, formula.threshold, scores, indices)
             pair += 1
         if len(labels) == len(data.labels):
-            nearness.fill(0)
+            similarity.fill(0)
         else:
             for label in labels:
-                nearness[label] = 0
+                similarity[label] = 0
 
 
 @kernel
 def _voters_among(
-    values: np.ndarray, found: np.ndarray, polls: _Polls, scores: np.ndarray, indices: np.ndarray
+    values: np.ndarray, found: np.ndarray, ranges: _VoterRanges, scores: np.ndarray, indices: np.ndarray
 ) -> None:
-    for pair, row in enumerate(polls.rows):
+    for pair, row in enumerate(ranges.rows):
         for at in range(found.shape[1]):
-            polls.nearness[found[row, at]] = values[row, at]
-        _poll(polls, pair, -np.inf, scores, indices)
+            ranges.similarity[found[row, at]] = values[row, at]
+        _select_voters(ranges, pair, -np.inf, scores, indices)
         for other in found[row]:
-            polls.nearness[other] = 0
+            ranges.similarity[other] = 0
 
 
 @kernel
-def _poll(polls: _Polls, pair: int, threshold: float, scores: np.ndarray, indices: np.ndarray) -> None:
-    low, count = polls.lows[pair], polls.highs[pair] - polls.lows[pair]
+def _select_voters(
+    ranges: _VoterRanges, pair: int, threshold: float, scores: np.ndarray, indices: np.ndarray
+) -> None:
+    low, count = ranges.lows[pair], ranges.highs[pair] - ranges.lows[pair]
     values, entries = np.empty(count), np.empty(count, np.int32)
     for at in range(count):
-        values[at], entries[at] = polls.nearness[polls.voters[np.uint64(low + at)]], low + at
+        values[at], entries[at] = ranges.similarity[ranges.voters[np.uint64(low + at)]], low + at
     keep_best(values, entries, threshold, scores, indices, pair)

@@ -60,7 +60,7 @@ class Workspace(NamedTuple):
 
 
 def by_ranks(formula: Formula) -> bool | None:
-    """An argument of the kernels. Numba leaves out what None rules out, and Spearman is slow to compile."""
+    """Return None unless ranks are needed, so that Numba does not compile the slow Spearman code."""
     return formula.kind == SPEARMAN or None
 
 

@@ -19,7 +19,7 @@ _BATCH = 32  # users whose sparse rows are held at once
 def blend_top(
     users: np.ndarray, items: np.ndarray, bias: np.ndarray, left: Csr, right: Csr, excluded: Csr, size: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each user's best scores and their items, best first; -inf and -1 where items run out."""
+    """Return each user's best scores and their items, best first; -inf and -1 where items run out."""
     scores, indices = empty_heaps(len(users), min(size, len(items)))
     if scores.size:
         dense = panels(users, items, bias)

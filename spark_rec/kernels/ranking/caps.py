@@ -6,7 +6,7 @@ from spark_rec.kernels.compile import kernel
 
 
 def distinct_places(lists: np.ndarray, items: int, size: int) -> np.ndarray:
-    """The places of each list's first `size` distinct items: each item is a group with a cap of one."""
+    """Return the places of each list's first `size` distinct items, as groups with a cap of one."""
     own = np.arange(items, dtype=np.int32)
     return within_caps(lists, np.arange(items + 1), own, np.ones(items, np.int32), size)
 
@@ -15,7 +15,7 @@ def distinct_places(lists: np.ndarray, items: int, size: int) -> np.ndarray:
 def within_caps(
     lists: np.ndarray, indptr: np.ndarray, groups: np.ndarray, caps: np.ndarray, size: int
 ) -> np.ndarray:
-    """The places of each list's first `size` items that fit, then -1. `indptr` cuts `groups` by item."""
+    """Return the places of each list's first `size` items that fit, then -1. `indptr` cuts `groups`."""
     places, taken = np.full((len(lists), size), -1, np.int32), np.zeros(len(caps), np.int32)
     for row in range(len(lists)):
         count = 0

@@ -10,13 +10,13 @@ from spark_rec.kernels.sparse import Csr
 
 
 def unit_rows(vectors: np.ndarray) -> np.ndarray:
-    """Rows of length 1. A zero row stays zero."""
+    """Return rows of length 1. A zero row stays zero."""
     lengths = row_norms(vectors)
     return (vectors / np.where(lengths > 0, lengths, 1)[:, None]).astype(np.float32)
 
 
 def closest(vectors: np.ndarray, own: Csr, rows: np.ndarray, items: np.ndarray, size: int) -> np.ndarray:
-    """For each (row, item), the row's other items with the largest positive products, or -1."""
+    """For each (row, return item), the row's other items with the largest positive products, or -1."""
     scores, indices = empty_heaps(len(rows), size)
     _closest(padded(vectors), own.indptr, own.indices, rows, items, scores, indices)
     sort_heaps(scores, indices)

@@ -23,7 +23,7 @@ SLACK = 1e-4  # covers float32 rounding, so that the bound never hides a winner
 def dense_top(
     users: np.ndarray, items: np.ndarray, bias: np.ndarray, excluded: Csr, size: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each user's best scores and their items, best first; -inf and -1 where items run out."""
+    """Return each user's best scores and their items, best first; -inf and -1 where items run out."""
     scores, indices = empty_heaps(len(users), min(size, len(items)))
     if scores.size == 0:
         return scores, indices
@@ -36,7 +36,7 @@ def dense_top(
 def dense_cells(
     users: np.ndarray, items: np.ndarray, bias: np.ndarray, indptr: np.ndarray, columns: np.ndarray
 ) -> np.ndarray:
-    """The scores of some items for each user, summed as `score_tile` sums them, and so equal to the bit."""
+    """Return the scores of some items for each user, equal to the bit to those of `score_tile`."""
     scores, lanes = np.empty(len(columns), np.float32), np.empty(LANES, np.float32)
     for user in range(len(users)):
         for at in range(indptr[user], indptr[user + 1]):

@@ -14,7 +14,7 @@ def cosine_sums(
     counts: np.ndarray,
     shares: np.ndarray,
 ) -> np.ndarray:
-    """For each list, the sum of the cosines of its pairs of items. Places that hold -1 are skipped.
+    """Return each list's sum of the cosines of its pairs of items. Places that hold -1 are skipped.
 
     An item has `counts` users, of whom the sparse rows hold those whose lot is below the item's share.
     A user has one lot for all items, so a pair's common users are sampled at the smaller of its two

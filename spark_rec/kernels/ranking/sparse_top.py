@@ -19,7 +19,7 @@ _WALKING_COST = 16  # of finding a sum again by its term, in terms of scanning o
 
 
 def sparse_top(left: Csr, right: Csr, excluded: Csr, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's best positive scores and their columns, best first; -inf and -1 where they run out."""
+    """Return each row's best positive scores and their columns, best first, padded with -inf and -1."""
     scores, indices = empty_heaps(len(left), min(size, right.width))
     if scores.size:
         labels, slots = by_frequency(right)
@@ -30,7 +30,7 @@ def sparse_top(left: Csr, right: Csr, excluded: Csr, size: int) -> tuple[np.ndar
 
 
 def row_top(matrix: Csr, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's largest values and their columns, best first; -inf and -1 where they run out."""
+    """Return each row's largest values and their columns, best first; -inf and -1 where they run out."""
     scores, indices = empty_heaps(len(matrix), size)
     if scores.size:
         _row_top(matrix.indptr, matrix.indices, matrix.data, scores, indices)
@@ -39,7 +39,7 @@ def row_top(matrix: Csr, size: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def product_cells(left: Csr, right: Csr, cells: Csr, terms: int) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct `cells` of the product, and for each the left entries behind its largest `terms`."""
+    """Return the product's distinct `cells`, and the left entries behind each one's largest `terms`."""
     sums = np.zeros(len(cells.indices), np.float32)
     scores, entries = empty_heaps(len(sums), terms)
     _cells(arrays_of(left), arrays_of(right), right.width, cells.indptr, cells.indices, sums, scores, entries)
@@ -48,7 +48,7 @@ def product_cells(left: Csr, right: Csr, cells: Csr, terms: int) -> tuple[np.nda
 
 
 def product_rows(left: Csr, right: Csr) -> np.ndarray:
-    """The product as a dense array, for a few rows at a time."""
+    """Return the product as a dense array, for a few rows at a time."""
     rows, factors = np.zeros((len(left), right.width), np.float32), (arrays_of(left), arrays_of(right))
     for row, sums in enumerate(rows):
         add_row(*factors, row, sums)
@@ -68,7 +68,7 @@ def _value(values: np.ndarray, at: int) -> Any:
 
 @kernel
 def add_row(left: Arrays, right: Arrays, row: int, sums: np.ndarray) -> int:
-    """Returns the number of terms."""
+    """Add one row of the product, and return the number of terms."""
     (indptr, middles, weights), (starts, columns, values), work = left, right, 0
     for entry in range(indptr[row], indptr[row + 1]):
         look_ahead(middles, entry, starts, columns, values)

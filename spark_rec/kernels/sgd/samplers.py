@@ -27,7 +27,7 @@ class Sampler(NamedTuple):
 
 
 def popular(negatives: np.ndarray, weights: np.ndarray, seed: int) -> Sampler:
-    """Items in proportion to their `weights`."""
+    """Return a sampler that draws items in proportion to their `weights`."""
     return Sampler(_pool(negatives, weights, seed))
 
 
@@ -43,7 +43,7 @@ def adaptive(negatives: np.ndarray, columns: np.ndarray, depth: float, seed: int
 
 
 def _pool(choices: np.ndarray, weights: np.ndarray, seed: int) -> np.ndarray:
-    """Each choice repeated in proportion to its weight. A random offset makes the rounding unbiased."""
+    """Repeat each choice in proportion to its weight. A random offset makes the rounding unbiased."""
     edges = np.cumsum(weights, dtype=np.float64)
     if not edges[-1] > 0:
         return choices
@@ -61,7 +61,7 @@ def random_bits(counter: np.uint64) -> np.uint64:
 
 @inlined
 def below(bits: np.uint64, count: int) -> np.uint64:
-    """The upper half of `bits` as a whole number under `count`."""
+    """Return the upper half of `bits` as a whole number under `count`."""
     return ((bits >> np.uint64(32)) * np.uint64(count)) >> np.uint64(32)
 
 
@@ -81,7 +81,7 @@ def weigh_columns(user: np.ndarray, spread: np.ndarray, edges: np.ndarray) -> No
 
 @inlined
 def ranked(bits: np.uint64, rank: int, order: np.ndarray, user: np.ndarray, edges: np.ndarray) -> int:
-    """The item at `rank` on a column that the lower half of `bits` picks."""
+    """Return the item at `rank` on a column that the lower half of `bits` picks."""
     column, size = 0, len(order)
     point = np.float32(bits & np.uint64(0xFFFFFF)) * np.float32(2.0**-24) * edges[size - 1]
     while size > 1:

@@ -19,7 +19,7 @@ _BATCH = 8  # ratings
 _AHEAD = 4  # entries between a prefetch and its use
 
 
-def train_situated(
+def train_tensor(
     entries: Csr,
     ratings: np.ndarray,
     contexts: np.ndarray,
@@ -137,7 +137,7 @@ def _train(
 def _combined(
     lines: np.ndarray, start: int, size: int, weights: np.ndarray, first: int, count: int
 ) -> object:
-    """The lanes at `start` of `count` lines of this `size`, summed with the `weights` from `first` on."""
+    """Sum the lanes at `start` of `count` lines of this `size`, with the `weights` from `first` on."""
     sums = splat(0)
     for line in range(count):
         sums = fma(splat(weights[np.uint64(first + line)]), load(lines, start + line * size), sums)

@@ -18,7 +18,7 @@ from spark_rec.engine.routing import column_counts
 from spark_rec.engine.sgd_pass import SGDBatch, Strata, with_entry_positions
 from spark_rec.engine.tables import Table, column_of, ids_of
 from spark_rec.kernels.hashing import random_rows
-from spark_rec.kernels.sgd.tensor import train_situated
+from spark_rec.kernels.sgd.tensor import train_tensor
 from spark_rec.models.base import Parameters
 from spark_rec.models.context.embeddings import centered, context_sums, embedding_gradients
 from spark_rec.models.factorization.solvers.sgd import (
@@ -83,7 +83,7 @@ def tucker_step(
 ) -> tuple[np.ndarray, LocalUpdate, TuckerGradients]:
     """The batch's matrix comes from `with_entry_positions`, and `contexts` are rows of `vectors`."""
     users, order = users.copy(), shuffled(len(users), batch.seed)
-    totals = train_situated(batch.matrix, ratings, contexts, order, users, batch.items, vectors, core, rate)
+    totals = train_tensor(batch.matrix, ratings, contexts, order, users, batch.items, vectors, core, rate)
     return users, rated_item_update(batch, users, rate), TuckerGradients(*totals)
 
 

@@ -23,7 +23,11 @@ from spark_rec.engine.routing import RoutingTable, add_back, fetch, plan_route
 from spark_rec.engine.tables import ids_of
 from spark_rec.kernels.hashing import mix
 from spark_rec.kernels.lanes import LANES
-from spark_rec.kernels.least_squares.context_normal_equations import ContextMoments, joined, meeting_slices
+from spark_rec.kernels.least_squares.context_normal_equations import (
+    ContextMoments,
+    context_moment_slices,
+    joined,
+)
 from spark_rec.kernels.least_squares.products import times
 from spark_rec.kernels.sparse import Csr
 from spark_rec.models.factorization.solvers.row_problems import RidgeProblem, draws_of, solve_side
@@ -157,7 +161,9 @@ def solve_users(
 ) -> Any:
     count = len(triples.values)
     groups = Csr(block.matrix.indptr, np.arange(count, dtype=np.int32), None, count)
-    return problem.solve(meeting_slices(groups, triples, (_zero_rows(len(groups), items), items, contexts)))
+    return problem.solve(
+        context_moment_slices(groups, triples, (_zero_rows(len(groups), items), items, contexts))
+    )
 
 
 def _zero_rows(count: int, like: np.ndarray) -> np.ndarray:
@@ -200,7 +206,7 @@ def _tiles(
 def _moments(groups: Csr, triples: ContextMoments, *tables: np.ndarray) -> np.ndarray:
     """Return the moments of each group, without the padding that would make them larger to send."""
     size = tables[0].shape[1] + 1
-    return np.concatenate([part[:, :size, :size] for part in meeting_slices(groups, triples, tables)])
+    return np.concatenate([part[:, :size, :size] for part in context_moment_slices(groups, triples, tables)])
 
 
 def _pooled(

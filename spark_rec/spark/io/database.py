@@ -33,7 +33,7 @@ class Transaction:
 
 @contextmanager
 def transaction(spark: SparkSession, options: Mapping[str, str]) -> Iterator[Transaction]:
-    """Commits if the block ends well. `options` are those of Spark's JDBC source, with `driver`."""
+    """Open a transaction that commits unless the block raises. `options` are Spark's, with `driver`."""
     jvm: Any = spark._jvm
     properties = jvm.java.util.Properties()
     properties.putAll(dict(options))

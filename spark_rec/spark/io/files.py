@@ -88,7 +88,7 @@ class Location:
         return re.sub(r"([\\*?\[\]{}])", r"\\\1", self._text)
 
     def real(self) -> "Location":
-        """This location with local symbolic links followed."""
+        """Return this location with local symbolic links followed."""
         return self._at(f"file:{os.path.realpath(self.local_path)}") if self.is_local else self
 
     def exists(self) -> bool:
@@ -102,7 +102,7 @@ class Location:
         return self._fs.getFileStatus(self._path).getModificationTime() / 1000
 
     def children(self, pattern: str = "*") -> list["Location"]:
-        """This folder's entries whose names match the glob, in order of name. Empty if it is no folder."""
+        """Return this folder's entries that match the glob, in order of name. A file has none."""
         if not self.is_folder():
             return []
         if self.is_local:
