@@ -22,7 +22,10 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         # For source in a zip, Numba would find that out only after compiling, and fail.
         if _writable(cached.stats.cache_path):
             # Numba watches only the kernel's own file, and would keep stale copies of what it calls.
-            cached._cache._cache_file._source_stamp = code_digest("kernels")
+            index = cached._cache._cache_file
+            index._source_stamp = code_digest("kernels")
+            # Only the version is compared before the index is unpickled, with types that may no longer exist.
+            index._version = index._version, index._source_stamp
             return cached
     return njit(**options)(function)
 
