@@ -95,4 +95,5 @@ def test_an_archive_is_all_that_a_bare_python_needs(cluster, kernels_saved):
     options += ["--conf", "spark.executorEnv.PYTHONPATH=env"]
     installed = os.pathsep.join([str(archive(cluster, "driver.zip")), LIBRARIES])
     saved = kernels_saved(options, installed)
-    assert all("env/spark_rec/kernels/__pycache__" in file for files in saved for file in files)
+    beside_source = re.compile(r"env/spark_rec/kernels/(\w+/)?__pycache__")
+    assert [file for files in saved for file in files if not beside_source.search(file)] == []
