@@ -86,7 +86,8 @@ def read_history(
     calendar = _calendar(
         table, roles, profile, settings, time_reading, clocked or (may_settle and repeats == "latest")
     )
-    window = _window(settings, calendar, profile, table.key, found.now)
+    until = moment(settings.until) if settings.until else np.inf
+    window = _window(settings, calendar, profile, table.key, until, found.now)
     timed = timed and 2 * calendar.rows > profile.rows
     profile = without_dropped(profile, signals)
     check_rows(profile, table.origin, settings)
@@ -95,7 +96,6 @@ def read_history(
         _check_order(size, table.key)
 
     found = replace(found, half_life=settings.half_life, now=window.now if settings.time_keys else None)
-    until = moment(settings.until) if settings.until else np.inf
     summary = {
         "columns": columns,
         **profile.summary(table.origin),
@@ -221,7 +221,7 @@ def _calendar(
 
 
 def _window(
-    settings: InputSettings, calendar: Calendar, profile: Profile, key: str, then: float | None
+    settings: InputSettings, calendar: Calendar, profile: Profile, key: str, until: float, then: float | None
 ) -> Window:
     """`then` is the present of the model that the rows go with, and time does not run back from it."""
     if not settings.time_keys:
@@ -237,7 +237,6 @@ def _window(
             f"{settings.time_keys[0]} needs dates or epoch times, but the times of {key} are other "
             "numbers, such as a spreadsheet's day counts. Export them as ISO dates."
         )
-    until = moment(settings.until) if settings.until else np.inf
     now, span = min(until, max(calendar.latest(), then or 0)), duration(settings.since or "")
     since = now - span if span else moment(settings.since) if settings.since else -np.inf
     return Window(since, duration(settings.half_life or ""), now, span)
